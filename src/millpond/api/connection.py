@@ -1,0 +1,28 @@
+"""A running session's parts, put together: shared by the Python surface and the command line."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from millpond.api.progress import Progress
+from millpond.cluster.runtime import Runtime
+from millpond.engine.script import Scripts
+from millpond.engine.state import State
+from millpond.engine.statistics import Statistics
+
+
+class Connection:
+    def __init__(self, runtime: Runtime, *, progress: bool) -> None:
+        self.runtime = runtime
+        self.scripts = Scripts(State(runtime))
+        self.statistics = Statistics()
+        draws = progress and sys.stderr is not None and sys.stderr.isatty()
+        self.progress = Progress(self.statistics, runtime.config.memory_limit, draws=draws)
+        runtime.observers += [self.statistics.observe, self.progress.observe]
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.progress.clear()

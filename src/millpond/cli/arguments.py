@@ -1,0 +1,75 @@
+"""The command line's grammar."""
+
+import argparse
+
+from millpond import __version__
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="millpond",
+        description="Run DuckDB's SQL over data of any size, inside a memory limit that holds.",
+        epilog="Exit status: 0 done, 1 the query or its input is wrong, 2 usage or configuration, 3 out of memory, "
+        "4 out of disk, 130 interrupted, 143 terminated.",
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=f"millpond {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        _limits(sub)
+        return sub
+
+    for sub in (
+        command("sql", "run a query or script; print the result unless -o is given"),
+        command("explain", "show a query's stages, pieces and predicted memory, without running it"),
+    ):
+        _query(sub)
+        _output(sub)
+    demo = command("demo", "generate data, and run a job far larger than its limit")
+    demo.add_argument("--rows", type=int, default=30_000_000, metavar="N", help="how many rows to generate")
+    command("doctor", "show the limits, folders and versions in force, each with its source")
+    return top
+
+
+def _limits(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument_group("limits").add_argument
+    add("--memory", metavar="SIZE", help="for all processes together: 512MiB, 2GB, or plain bytes")
+    add("--workers", type=int, metavar="N", help="local workers (default 1)")
+    add("--partitions", type=int, metavar="N", help="force every operator that can split into N pieces")
+    add("--scratch", metavar="DIR", help="where intermediate data goes (default: a temporary folder on real disk)")
+    add("--disk-budget", metavar="SIZE", help="the most that may be written there (default 64GB)")
+
+
+def _query(sub: argparse.ArgumentParser) -> None:
+    source = sub.add_mutually_exclusive_group()
+    source.add_argument("query", nargs="?", metavar="QUERY", help="SQL text; by default, standard input")
+    source.add_argument("-f", "--file", metavar="FILE", help="read the SQL from a file")
+    add = sub.add_argument_group("inputs").add_argument
+    add("--table", type=_pair, action="append", default=[], metavar="NAME=PATH", help="name a file, folder or glob")
+    add("--tables", action="append", default=[], metavar="DIR", help="name every file and subfolder of DIR")
+    add("--param", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="bind $NAME")
+
+
+def _output(sub: argparse.ArgumentParser) -> None:
+    group = sub.add_argument_group("output")
+    add = group.add_argument
+    add("-o", "--output", metavar="PATH", help="x.parquet, x.csv, x.jsonl: one file; x/: Parquet parts in row order")
+    add("--partition-by", metavar="COLS", help="write Hive folders by these comma-separated columns")
+    existing = group.add_mutually_exclusive_group().add_argument
+    existing("--overwrite", action="store_true", help="replace existing output, which is otherwise an error")
+    existing("--append", action="store_true", help="add to an existing folder")
+    existing("--overwrite-partitions", action="store_true", help="replace only the Hive folders that are written")
+    add("--compression", metavar="NAME", help="such as zstd, snappy, gzip or uncompressed")
+    add("--file-size", metavar="SIZE", help="start a new part after about this many bytes")
+    add("--format", choices=["table", "csv", "json"], help="of the printed result, or of a folder's parts")
+    add("--stats", metavar="FILE", help="write what the run cost, as JSON")
+    add("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value

@@ -1,0 +1,82 @@
+"""The entry point: signals, logging, and errors as exit statuses."""
+
+import argparse
+import contextlib
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+
+from millpond import config
+from millpond.cli.arguments import parser
+from millpond.cluster.runtime import Runtime
+from millpond.errors import ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError
+from millpond.terminal import printable
+
+_STATUSES = {ConfigError: 2, OutOfMemoryError: 3, DiskBudgetError: 4}
+_DEMO_MEMORY = "384MiB"
+# Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.
+_QUIET_MILLISECONDS = 10_000
+
+
+class _Signalled(BaseException):
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+
+
+def main() -> int:
+    arguments = parser().parse_args()
+    _set_up_logging(quiet=getattr(arguments, "quiet", False))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        _run(arguments)
+        sys.stdout.flush()
+    except MillpondError as error:
+        print(f"millpond: {printable(str(error), keep=chr(10) + chr(9))}", file=sys.stderr)
+        return _STATUSES.get(type(error), 1)
+    except _Signalled as signalled:
+        _drop_output()
+        return signalled.status
+    except BrokenPipeError:  # as in `millpond sql ... | head`
+        _drop_output()
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    settings = config.resolve(
+        memory_limit=arguments.memory or (_DEMO_MEMORY if arguments.command == "demo" else None),
+        workers=arguments.workers,
+        partitions=arguments.partitions,
+        scratch=arguments.scratch,
+        disk_budget=arguments.disk_budget,
+        covers_client=True,
+    )
+    if arguments.command == "doctor":
+        import_module("millpond.cli.doctor").run(settings)
+        return
+    with contextlib.closing(Runtime(settings)) as runtime:
+        # Imported only now, so that the workers start while DuckDB loads here.
+        command = import_module("millpond.cli.demo" if arguments.command == "demo" else "millpond.cli.sql")
+        command.run(runtime, arguments)
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    for each in (signal.SIGINT, signal.SIGTERM):  # a second one must not cut the cleaning up short
+        signal.signal(each, signal.SIG_IGN)
+    raise _Signalled(number)
+
+
+def _drop_output() -> None:
+    """Or the flush at exit would block, or complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _set_up_logging(*, quiet: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("\r\x1b[K" * sys.stderr.isatty() + "millpond: %(message)s"))
+    handler.addFilter(lambda record: record.levelno > logging.INFO or record.relativeCreated > _QUIET_MILLISECONDS)
+    log = logging.getLogger("millpond")
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)

@@ -1,0 +1,81 @@
+"""`millpond sql` and `millpond explain`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from millpond.api.connection import Connection
+from millpond.api.frame import output_mode
+from millpond.cli.printing import print_result
+from millpond.cli.tables import named_tables
+from millpond.cluster.runtime import Runtime
+from millpond.engine import writing
+from millpond.engine.query import Query
+from millpond.errors import ConfigError, QueryError
+from millpond.sizes import parse_size
+
+_NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "compression", "file_size")
+
+
+def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
+    if not arguments.output and (stray := [name for name in _NEED_OUTPUT if getattr(arguments, name)]):
+        raise ConfigError(f"--{stray[0].replace('_', '-')} needs an output: add -o PATH")
+    script, connection = _script(arguments), Connection(runtime, progress=not arguments.quiet)
+    if arguments.stats:
+        _write_stats(arguments.stats, connection)  # a path that cannot be written should not cost a whole run
+    try:
+        with connection.working():
+            connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
+            if arguments.command == "explain":
+                print(connection.scripts.explain(script, dict(arguments.param)))
+            else:
+                _run_script(connection, script, arguments)
+    finally:
+        if arguments.stats:
+            _write_stats(arguments.stats, connection)
+
+
+def _run_script(connection: Connection, script: str, arguments: argparse.Namespace) -> None:
+    for step in connection.scripts.run(script, dict(arguments.param)):
+        if arguments.output and step.is_last:
+            if not step.has_rows:
+                raise ConfigError("-o needs a script that ends with a query; this one's statements have been run")
+            _write(step.query, arguments)
+        elif step.has_rows:
+            print_result(step.query, arguments.format or "table", connection.progress)
+
+
+def _write(query: Query, arguments: argparse.Namespace) -> None:
+    flags = {name: getattr(arguments, name) for name in ("overwrite", "append", "overwrite_partitions")}
+    asked = None if arguments.format == "table" else arguments.format
+    writing.write(
+        query,
+        arguments.output,
+        writing.format_of(arguments.output) or asked or "parquet",
+        output_mode(**flags),
+        partition_by=[name.strip() for name in arguments.partition_by.split(",")] if arguments.partition_by else (),
+        compression=arguments.compression,
+        file_size=parse_size(arguments.file_size, "--file-size") if arguments.file_size else None,
+    )
+
+
+def _script(arguments: argparse.Namespace) -> str:
+    if arguments.query not in (None, "-"):
+        return str(arguments.query)
+    from_input = arguments.file in (None, "-")
+    if from_input and sys.stdin.isatty():
+        raise ConfigError("give a query, or a file with -f")
+    try:
+        return (sys.stdin.buffer.read() if from_input else Path(arguments.file).read_bytes()).decode("utf-8-sig")
+    except OSError as error:
+        raise QueryError(f"cannot read {arguments.file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise QueryError(f"cannot read {arguments.file or 'standard input'}: it is not UTF-8 text") from None
+
+
+def _write_stats(path: str, connection: Connection) -> None:
+    try:
+        Path(path).write_text(json.dumps(connection.statistics.as_dict(), indent=2) + "\n")
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,66 @@
+"""A worker on this machine: a child process and the channel to it."""
+
+import contextlib
+import shutil
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+from millpond.config import Config
+from millpond.processes import spawn
+from millpond.scheduler.messages import Message, WorkerLeft, WorkerSaid
+from millpond.storage.scratch import Scratch
+from millpond.worker.messages import Order, Start
+
+
+class LocalWorker:
+    def __init__(self, number: int, config: Config, scratch: Scratch, post: Callable[[Message], None]) -> None:
+        self._number, self._post = number, post
+        self._folder = scratch.new_folder("worker")
+        self._process, self._channel = spawn("millpond.worker", {})
+        self.has_spoken = False
+        self.send(Start(config, str(scratch.path), str(self._folder)))
+        self._listener = threading.Thread(target=self._listen, name=f"millpond-worker-{number}", daemon=True)
+        self._listener.start()
+
+    def send(self, order: Order | Start) -> None:
+        with contextlib.suppress(OSError):  # the listener reports the death
+            self._channel.send(order)
+
+    def _listen(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                report = self._channel.recv()
+                self.has_spoken = True
+                self._post(WorkerSaid(self._number, report))
+        self._post(WorkerLeft(self._number, "its worker's main process ended"))
+
+    def end(self) -> None:
+        """Kill the worker and its executors, and delete their files."""
+        children = []
+        with contextlib.suppress(psutil.Error):
+            if self._process.poll() is None:
+                worker = psutil.Process(self._process.pid)
+                worker.suspend()  # or it would replace the executors as they die
+                children = worker.children()
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        self._process.kill()
+        self._process.communicate()
+        self._listener.join()
+        self._channel.close()
+        for child in children:
+            _await_death(child)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _await_death(process: psutil.Process) -> None:
+    """Not our child, so it cannot be waited for; and in a container nothing may ever reap it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for _ in range(500):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return
+            time.sleep(0.002)

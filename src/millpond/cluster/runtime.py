@@ -1,0 +1,136 @@
+"""The shell around the scheduler: one thread that feeds it messages and carries out its instructions."""
+
+import itertools
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from millpond.cluster.local import LocalWorker
+from millpond.config import Config
+from millpond.errors import CancelledError, MillpondError
+from millpond.events import Event
+from millpond.scheduler.messages import (
+    EndQuery,
+    Instruction,
+    Message,
+    QueryEnded,
+    Release,
+    Resolve,
+    Send,
+    Submit,
+    Task,
+    WorkerJoined,
+    WorkerLeft,
+)
+from millpond.scheduler.state import Scheduler
+from millpond.storage.scratch import Scratch
+from millpond.tasks import Failure, Result
+
+log = logging.getLogger("millpond")
+
+# Workers in a row that may die without a word before the session gives up on starting any.
+_MOST_STILLBORN = 8
+
+
+class Runtime:
+    """Safe to call from any thread."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.scratch = Scratch(config.scratch)
+        #: Called with every event, on the scheduler's thread.
+        self.observers: list[Callable[[Event], None]] = []
+        self._scheduler = Scheduler(config.disk_budget)
+        self._inbox: SimpleQueue[Message | None] = SimpleQueue()
+        self._numbers = itertools.count(1)
+        self._workers: dict[int, LocalWorker] = {}
+        self._stillborn = 0
+        self._lock = threading.Lock()
+        self._futures: dict[int, Future[Result | Failure]] = {}  # tasks and ending queries share one numbering
+        self._closed: MillpondError | None = None
+        for _ in range(config.workers):
+            self._start_worker()
+        self._thread = threading.Thread(target=self._serve, name="millpond-scheduler", daemon=True)
+        self._thread.start()
+
+    def new_id(self) -> int:
+        return next(self._numbers)
+
+    def submit(self, task: Task) -> Future[Result | Failure]:
+        return self._request(task.id, Submit(task))
+
+    def release(self, shard: int) -> None:
+        """Takes no lock, so that the garbage collector may call it."""
+        self._inbox.put(Release(shard))
+
+    def end_query(self, query: int) -> None:
+        """Stop the query's tasks and delete its shards. On return nothing of it is writing any more."""
+        self._request(query, EndQuery(query)).exception()
+
+    def close(self) -> None:
+        self._inbox.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _request(self, number: int, message: Message) -> Future[Result | Failure]:
+        future: Future[Result | Failure] = Future()
+        with self._lock:
+            if self._closed:
+                future.set_exception(self._closed)
+            else:
+                self._futures[number] = future
+                self._inbox.put(message)
+        return future
+
+    def _start_worker(self) -> None:
+        number = self.new_id()
+        self._inbox.put(WorkerJoined(number, self.config.threads_per_worker, self.config.capacity))
+        self._workers[number] = LocalWorker(number, self.config, self.scratch, self._inbox.put)
+
+    def _serve(self) -> None:
+        reason: MillpondError = CancelledError("the session is closed")
+        try:
+            while (message := self._inbox.get()) is not None:
+                if isinstance(message, WorkerLeft):
+                    self._restart(message.worker)
+                for instruction in self._scheduler.handle(message, time.monotonic()):
+                    self._carry_out(instruction)
+        except Exception as error:
+            reason = MillpondError(f"the session cannot go on: {error}")
+            reason.__cause__ = error
+        finally:
+            for worker in self._workers.values():
+                worker.end()
+            self.scratch.close()
+            with self._lock:
+                self._closed = reason
+                for future in self._futures.values():
+                    future.set_exception(reason)
+
+    def _restart(self, number: int) -> None:
+        worker = self._workers.pop(number)
+        worker.end()
+        self._stillborn = 0 if worker.has_spoken else self._stillborn + 1
+        if self._stillborn >= _MOST_STILLBORN:
+            raise MillpondError("its workers die as soon as they start")
+        log.warning("a worker ended unexpectedly; a new one takes over, and what it held is computed again")
+        self._start_worker()
+
+    def _carry_out(self, instruction: Instruction) -> None:
+        match instruction:
+            case Send(worker, order):
+                if worker in self._workers:
+                    self._workers[worker].send(order)
+            case Resolve(task, outcome):
+                self._futures.pop(task).set_result(outcome)
+            case QueryEnded(query):
+                self._futures.pop(query).set_result(Result())
+            case _:
+                for observer in tuple(self.observers):
+                    try:
+                        observer(instruction)
+                    except Exception:
+                        log.exception("an observer of the scheduler's events failed")

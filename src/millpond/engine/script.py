@@ -1,0 +1,167 @@
+"""Running a script: its queries are handed back, and everything else is carried out in order."""
+
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from millpond.engine import settings
+from millpond.engine.query import Query, parameters_for
+from millpond.engine.sinks import TableSink
+from millpond.engine.state import State, named_arrow_paths
+from millpond.engine.writing import copy
+from millpond.errors import QueryError
+from millpond.events import Stage
+from millpond.plan.duck.statements import Copy, Fill, Other, Select, read_script
+from millpond.plan.duck.tokens import tokens
+from millpond.sqltext import identifier, literal
+from millpond.tasks import Parameters, ToArrow
+
+_RETURNS_ROWS = {"SELECT", "PRAGMA", "CALL", "EXPLAIN", "EXECUTE"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a statement gave: a query not yet run, or the count of rows that it changed."""
+
+    query: Query
+    has_rows: bool
+    is_last: bool
+
+
+class Scripts:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._prepared: dict[str, str] = {}
+        self._snapshot: Path | None = None
+
+    def run(self, script: str, parameters: Parameters | None) -> Iterator[Step]:
+        """A query must be used before the next step is asked for, since later statements may change what it reads."""
+        statements = read_script(script)
+        if not statements:
+            raise QueryError("there is no statement to run")
+        for number, (statement, names) in enumerate(statements, 1):
+            given = parameters_for(names, parameters)
+            outcome: Query | int
+            match statement:
+                case Select():
+                    outcome = Query(self._state, statement.query, given)
+                case Copy():
+                    outcome = copy(Query(self._state, statement.query, given), statement)
+                case Fill() | Other():
+                    with self._state.statements.held(write=True):
+                        try:
+                            outcome = self._change(statement, given)
+                        finally:
+                            self._state.change(self._state.environment)
+            has_rows = isinstance(outcome, Query)
+            query = outcome if isinstance(outcome, Query) else Query(self._state, _count(outcome), None)
+            yield Step(query, has_rows, number == len(statements))
+
+    def explain(self, script: str, parameters: Parameters | None) -> str:
+        """The plan of each query. Only what is needed to bind them is carried out: no data is read or written."""
+        plans = []
+        for statement, names in read_script(script):
+            given = parameters_for(names, parameters)
+            if not isinstance(statement, Other):
+                plans.append(Query(self._state, statement.query, given).explain())
+            words = [word.word for word in statement.words] if isinstance(statement, Other) else []
+            if isinstance(statement, Fill) and statement.head.lower().lstrip().startswith("create"):
+                statement = Fill(statement.head, f"FROM (\n{statement.query}\n) LIMIT 0")
+            elif not words or words[0] not in ("create", "set", "reset", "use", "load", "attach", "drop"):
+                continue
+            assert isinstance(statement, Fill | Other)
+            # Only the session's own database may change.
+            own, *attached = self._state.environment.databases
+            read_only = (own, *(replace(database, read_only=True) for database in attached))
+            self._state.change(replace(self._state.environment, databases=read_only))
+            self._change(statement, given)
+        return "\n\n".join(plans) or "The script has no query to plan."
+
+    def define_views(self, views: Mapping[str, str], script: str) -> None:
+        """Create the views that a script might use. Binding one reads its files, and the others may be damaged."""
+        words = [word.value.lower() for word in tokens(script)]
+        lists_all = any(word in ("show", "information_schema", "export") or "duckdb_" in word for word in words)
+        for name, query in views.items():
+            if lists_all or any(name.lower() in word for word in words):
+                text = f"CREATE VIEW {identifier(name)} AS {query}"
+                try:
+                    self._whole(Other(text, "CREATE", tokens(text)), None)
+                except QueryError as error:
+                    if name.lower() in words:
+                        raise QueryError(str(error).partition("\n\nLINE ")[0]) from None
+
+    def _change(self, statement: Fill | Other, parameters: Parameters | None) -> Query | int:
+        state = self._state
+        text = statement.head + statement.query if isinstance(statement, Fill) else statement.text
+        state.has_collations |= "collat" in text.lower()
+        if isinstance(statement, Fill):
+            sink = TableSink(statement.head, state.environment, self._marker())
+            (result,) = Query(state, statement.query, parameters).run(sink, streams=False)
+            return int(result.rows[0][0]) if result.rows else 0
+        words = [word.word for word in statement.words]
+        if statement.kind == "TRANSACTION":
+            self._transaction(words[0])
+        elif words[0] == "prepare":
+            self._whole(replace(statement, text=f"{text};\nDEALLOCATE {statement.words[1].text}"), None)
+            self._prepared[statement.words[1].value.lower()] = text
+        elif words[0] == "deallocate":
+            self._prepared.pop(statement.words[-1].value.lower(), None)
+        elif words[0] == "execute" and (prepared := self._prepared.get(statement.words[1].value.lower())):
+            return self._whole(replace(statement, text=f"{prepared};\n{text}"), parameters)
+        elif not settings.apply(state, statement, parameters):
+            return self._whole(statement, parameters)
+        return 0
+
+    def _whole(self, statement: Other, parameters: Parameters | None) -> Query | int:
+        """Leave the statement to DuckDB, in one task."""
+        state, words = self._state, [word.word for word in statement.words]
+        returns_rows = statement.kind in _RETURNS_ROWS or "returning" in words
+        inputs = {name: table.input for name, table in state.arrow_tables(statement.text).items()}
+        job = state.job(statement.text)
+        job = replace(job, parameters=parameters, inputs=inputs, environment=replace(job.environment, writes=True))
+        if returns_rows:
+            job = replace(job, output=ToArrow(str(state.runtime.scratch.new_folder("result"))))
+        if statement.kind not in ("CALL", "PRAGMA", "VACUUM"):  # these may checkpoint, which no transaction can
+            job = replace(job, commit_marker=self._marker())
+        label = words[0].upper()
+        moves_data = words[0] in ("insert", "update", "delete", "merge", "copy", "export", "execute", "with")
+        unsplit = ((label, "this kind of statement runs as one piece"),)
+        stage = Stage(state.runtime.new_id(), label, 1, state.runtime.config.capacity, unsplit) if moves_data else None
+        with state.execution() as execution:
+            result = execution.run_whole(job, label, stage)
+        if words[0] == "create":
+            state.arrow_paths |= named_arrow_paths(statement.text)
+        if returns_rows and (rows := Path(str(result.folder), "rows.arrow")).exists():
+            return Query(state, f"FROM {literal(str(rows))}", None)
+        return result.rows[0][0] if result.rows and isinstance(result.rows[0][0], int) else 0
+
+    def _transaction(self, word: str) -> None:
+        """No connection outlives a task, so a transaction is a copy of the session's database to go back to."""
+        own, *attached = self._state.environment.databases
+        database, begins = Path(own.path), word in ("begin", "start")
+        if begins == (self._snapshot is not None):
+            problem = "a transaction is already active" if begins else "no transaction is active"
+            raise QueryError(f"cannot {word}: {problem}")
+        if self._snapshot is None:
+            if any(not other.read_only for other in attached):
+                raise QueryError("a transaction cannot cover attached databases; attach them READ_ONLY")
+            self._snapshot = self._state.runtime.scratch.new_folder("transaction")
+            for file in database.parent.glob(f"{database.name}*"):
+                shutil.copyfile(file, self._snapshot / file.name)
+            return
+        if word in ("rollback", "abort"):
+            for file in list(database.parent.glob(f"{database.name}*")):
+                file.unlink()
+            for file in list(self._snapshot.iterdir()):
+                file.rename(database.parent / file.name)
+        shutil.rmtree(self._snapshot)
+        self._snapshot = None
+
+    def _marker(self) -> str:
+        return str(self._state.runtime.scratch.path / f"commit-{uuid.uuid4().hex}")
+
+
+def _count(rows: int) -> str:
+    return f'SELECT {rows}::BIGINT AS "Count"'

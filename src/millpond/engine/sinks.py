@@ -1,0 +1,128 @@
+"""Where a query's result goes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from millpond.errors import QueryError
+from millpond.plan.duck.reader import Plan
+from millpond.plan.operators import ROW_WISE, Op, Sort, SortKey
+from millpond.plan.shapes import shape
+from millpond.plan.split.goal import Goal
+from millpond.sizes import MiB
+from millpond.sqltext import identifier, literal
+from millpond.tasks import Environment, Job, ToArrow, ToFiles, ToRows
+
+_ROW_GROUP_ROWS = 122_880
+# Up to this many Hive folders can each have an open file. Beyond it, rows are sorted by folder first.
+_OPEN_FOLDERS = 8
+
+
+class Sink(ABC):
+    #: All rows must come from one task.
+    is_single = False
+
+    def arrange(self, plan: Plan) -> Op:
+        return plan.op
+
+    @abstractmethod
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        """Turn a job that selects a piece's rows into one that delivers them."""
+
+
+class RowsSink(Sink):
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        return replace(job, output=ToRows())
+
+
+@dataclass(frozen=True)
+class ArrowSink(Sink):
+    folder: str
+    is_single: bool = False
+
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        return replace(job, output=ToArrow(self.folder))
+
+
+@dataclass(frozen=True)
+class TableSink(Sink):
+    """Completes a `CREATE TABLE ... AS` or an `INSERT INTO`."""
+
+    head: str
+    environment: Environment
+    commit_marker: str
+    is_single = True
+
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        environment = replace(self.environment, writes=True)
+        sql = f"{self.head}\n{job.sql}"
+        return replace(job, sql=sql, output=ToRows(), environment=environment, commit_marker=self.commit_marker)
+
+
+@dataclass(frozen=True)
+class FileSink(Sink):
+    """Each task writes `name` with DuckDB's COPY, into a folder of its own under `folder`."""
+
+    folder: str
+    name: str
+    #: COPY's options; or, for a COPY statement of the user's, all its text after the path.
+    options: Sequence[str] | str
+    is_single: bool = False
+    partition_by: Sequence[str] = ()
+    #: What is selected from the rows.
+    items: str | None = None
+
+    def arrange(self, plan: Plan) -> Op:
+        """Bring each Hive folder's rows together, so that one file at a time is open and each folder gets few."""
+        columns = {name.lower(): column for name, column in reversed(list(zip(plan.names, plan.columns, strict=True)))}
+        if missing := [name for name in self.partition_by if name.lower() not in columns]:
+            raise QueryError(f"cannot partition by {missing[0]!r}: the result's columns are {', '.join(plan.names)}")
+        keys = tuple(SortKey(columns[name.lower()]) for name in self.partition_by)
+        if not keys or (shape(plan.op).groups(k.column for k in keys) <= _OPEN_FOLDERS and not _sort_of(plan.op)):
+            return plan.op
+        return _sorted_first_by(plan.op, keys)
+
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        # Each thread holds a row group twice, as rows and as pages, and one that waits its turn holds several.
+        rows = int(max(1, goal.capacity / (12 * goal.threads * goal.scale) / (shape(piece).width() + 1)))
+        tuning, options = dict(job.tuning), self.options
+        if self.partition_by:
+            tuning["partitioned_write_flush_threshold"] = str(min(rows, 4 * _ROW_GROUP_ROWS))
+            tuning["partitioned_write_max_open_files"] = str(2 * _OPEN_FOLDERS)
+        if not isinstance(options, str):
+            options = list(options)
+            if "FORMAT parquet" in options and goal.batch_rows:  # one thread, so the order is kept regardless
+                tuning["preserve_insertion_order"] = "false"
+                options.append(f"ROW_GROUP_SIZE_BYTES {16 * MiB}")
+            elif "FORMAT parquet" in options:
+                options.append(f"ROW_GROUP_SIZE {min(rows, _ROW_GROUP_ROWS)}")
+            options = f"({', '.join(options)})"
+        query = f"SELECT {self.items} FROM (\n{job.sql}\n)" if self.items else f"\n{job.sql}\n"
+        return replace(job, sql=f"COPY ({query}) TO", output=ToFiles(self.folder, self.name, options), tuning=tuning)
+
+
+def copy_options(
+    file_format: str, compression: str | None, partition_by: Sequence[str], file_size: int | None
+) -> list[str]:
+    options = {"parquet": ["FORMAT parquet"], "csv": ["FORMAT csv"], "json": ["FORMAT json"]}.get(file_format)
+    options = options or ["FORMAT csv", "DELIMITER '\t'"]
+    options += [f"COMPRESSION {literal(compression)}"] if compression else []
+    options += [f"PARTITION_BY ({', '.join(map(identifier, partition_by))})"] if partition_by else []
+    options += [f"FILE_SIZE_BYTES {file_size}"] if file_size else []
+    return options + (["PRESERVE_ORDER true"] if file_size and not partition_by else [])
+
+
+def _sort_of(op: Op) -> Sort | None:
+    while isinstance(op, ROW_WISE):
+        op = op.child
+    return op if isinstance(op, Sort) else None
+
+
+def _sorted_first_by(op: Op, keys: tuple[SortKey, ...]) -> Op:
+    """The user's own order then holds within each folder."""
+    sort = _sort_of(op)
+    if sort is None or not {key.column for key in keys} <= set(sort.columns):
+        return Sort(op, keys)
+    if op is sort:
+        return Sort(sort.child, (*keys, *sort.keys))
+    return op.with_inputs(_sorted_first_by(op.inputs[0], keys))

@@ -1,0 +1,73 @@
+"""Totals over the scheduler's events."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from millpond.events import Event, MemorySampled, Stage, StageUpdated, TaskEnded
+from millpond.tasks import Cause
+
+# A long-lived session keeps the details of only this many stages.
+_MOST_STAGES = 1000
+
+
+@dataclass
+class StageFigures:
+    id: int
+    label: str
+    pieces: int = 0
+    tasks: int = 0
+    rows: int = 0
+    predicted_bytes: int = 0
+    peak_bytes: int = 0
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self.stages: dict[int, StageFigures] = {}
+        self._latest: dict[int, MemorySampled] = {}
+        self._unsplit: dict[tuple[str, str], None] = {}
+        self._tasks = self._retries = self._peak = self._shuffled = 0
+
+    @property
+    def used_bytes(self) -> int:
+        return sum(sample.used for sample in list(self._latest.values()))
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(sample.spilled for sample in list(self._latest.values()))
+
+    def observe(self, event: Event) -> None:
+        match event:
+            case StageUpdated(stage=stage):
+                self._update(stage)
+            case TaskEnded(cause=None):
+                self._tasks += 1
+                self._shuffled += event.stored_bytes
+                if figures := self.stages.get(event.stage):
+                    figures.tasks += 1
+                    figures.rows += event.rows
+                    figures.peak_bytes = max(figures.peak_bytes, event.peak_bytes)
+            case TaskEnded(cause=Cause.MEMORY | Cause.CRASH | Cause.LOST):
+                self._retries += 1
+            case MemorySampled():
+                self._latest[event.worker] = event
+                # Workers report by turns, so the others are taken at their last level.
+                self._peak = max(self._peak, self.used_bytes - event.used + event.peak)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "tasks": self._tasks,
+            "retries": self._retries,
+            "peak_bytes": self._peak,
+            "spilled_bytes": self.spilled_bytes,
+            "shuffled_bytes": self._shuffled,
+            "stages": [asdict(figures) for figures in list(self.stages.values())],
+            "unsplit": [{"operator": operator, "reason": reason} for operator, reason in list(self._unsplit)],
+        }
+
+    def _update(self, stage: Stage) -> None:
+        figures = self.stages.setdefault(stage.id, StageFigures(stage.id, stage.label))
+        figures.pieces, figures.predicted_bytes = stage.pieces, max(figures.predicted_bytes, stage.predicted_bytes)
+        self._unsplit.update(dict.fromkeys(stage.unsplit))
+        if len(self.stages) > _MOST_STAGES:
+            del self.stages[next(iter(self.stages))]

@@ -1,0 +1,80 @@
+"""Feeding Arrow data to DuckDB: shards, IPC files and unpacked Parquet."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+from duckdb._sources import ArrowScanSource
+
+from millpond.sizes import MiB
+from millpond.storage.ipc import ipc_schema, read_ipc
+from millpond.storage.shards import Shard, coalesce
+from millpond.tasks import Grant, IpcInput, ParquetInput, ShardInput
+
+# DuckDB hands a whole batch to one thread. Small blocks are joined, and huge ones cut, to keep all threads fed.
+_SMALLEST_BATCH_BYTES = MiB // 4
+_MOST_ROWS = 122_880
+
+
+class ArrowSource(ArrowScanSource):
+    """A stream that can be read again, knows its length, and remembers why it failed; DuckDB keeps only the text."""
+
+    schema_is_stable = True
+
+    def __init__(
+        self, schema: pa.Schema, read: Callable[[], Iterator[pa.RecordBatch]], count: int | None, most_rows: int | None
+    ) -> None:
+        super().__init__(None)
+        self._schema, self._read, self._count, self._most_rows = schema, read, count, most_rows or _MOST_ROWS
+        self.error: Exception | None = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def rows(self) -> int | None:
+        return self._count
+
+    def stream(self, columns: Sequence[int] | None, filters: Sequence[object]) -> tuple[object, bool]:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__(), False
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in self._read():
+                for start in range(0, batch.num_rows, self._most_rows):
+                    yield batch.slice(start, self._most_rows)
+        except Exception as error:
+            self.error = error
+            raise
+
+
+def arrow_source(source: ShardInput | IpcInput | ParquetInput, grant: Grant, most_rows: int | None) -> ArrowSource:
+    match source:
+        case IpcInput():
+            return ArrowSource(ipc_schema(source.paths[0]), lambda: read_ipc(source), None, most_rows)
+        case ParquetInput():
+            from millpond.storage.parquet import parquet_schema, read_parquet
+
+            return ArrowSource(
+                parquet_schema(source), lambda: read_parquet(source, grant.folder, grant.disk, most_rows), None, None
+            )
+        case ShardInput():
+            with contextlib.closing(_open(source.segments[0].shard, grant)) as shard:
+                schema = pa.schema([shard.schema.field(name) for name in source.columns])
+            if source.position:
+                schema = schema.append(pa.field(source.position, pa.int64()))
+            count = sum(segment.stop - segment.start for segment in source.segments)
+            return ArrowSource(schema, lambda: coalesce(_rows(source, grant), _SMALLEST_BATCH_BYTES), count, most_rows)
+
+
+def _rows(source: ShardInput, grant: Grant) -> Iterator[pa.RecordBatch]:
+    for segment in source.segments:
+        with contextlib.closing(_open(segment.shard, grant)) as shard:
+            for position, batch in shard.read(segment):
+                batch = batch.select(source.columns)
+                if source.position:
+                    batch = batch.append_column(source.position, pa.arange(position, position + batch.num_rows))
+                yield batch
+
+
+def _open(number: int, grant: Grant) -> Shard:
+    return Shard(number, grant.locations[number])

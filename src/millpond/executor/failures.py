@@ -1,0 +1,28 @@
+"""Sorting an exception into the closed set of causes."""
+
+import errno
+import re
+
+import duckdb
+
+from millpond.errors import QueryError
+from millpond.tasks import Cause, Failure, TaskError
+
+# DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
+_DISK = re.compile(r"max_temp_directory_size|No space left on device|Disk quota exceeded|File too large")
+_MEMORY = re.compile(r"Out of Memory Error|bad_alloc|alloc of size \d+ failed|Cannot allocate memory|Allocation fail")
+_USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
+
+
+def classify(error: Exception) -> Failure:
+    if isinstance(error, TaskError):
+        return error.failure
+    message = str(error).partition("\n\nStack Trace:")[0].strip() or type(error).__name__
+    headline = "" if isinstance(error, _USER_TEXT) else message.partition("\n\n")[0]
+    if _DISK.search(headline) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return Failure(Cause.DISK, headline.splitlines()[0])
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or _MEMORY.search(headline):
+        return Failure(Cause.MEMORY, headline.splitlines()[0])
+    if isinstance(error, duckdb.Error | QueryError | OSError):
+        return Failure(Cause.QUERY, message)
+    return Failure(Cause.QUERY, f"{type(error).__name__}: {message}")

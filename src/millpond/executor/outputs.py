@@ -1,0 +1,99 @@
+"""Running a job's SQL into the output that it names."""
+
+import os
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from millpond.errors import QueryError
+from millpond.sizes import MiB, format_size
+from millpond.sqltext import identifier, literal
+from millpond.storage.text import record_starts
+from millpond.tasks import (
+    Grant,
+    Job,
+    Result,
+    Row,
+    ToArrow,
+    ToConstant,
+    ToFiles,
+    ToRecordStarts,
+    ToRows,
+    ToShard,
+    ToTypes,
+)
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Replies are held by the worker and the client, whose memory no ceiling guards.
+_LARGEST_REPLY = 8 * MiB
+
+
+def buffer_bytes(job: Job, grant: Grant) -> int:
+    """How many bytes of rows a shuffle gathers before it sorts them into buckets."""
+    return min(16 * MiB, grant.memory // 24) if isinstance(job.output, ToShard) and job.output.buckets > 1 else 0
+
+
+def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Result:
+    match output := job.output:
+        case ToRows():
+            return _reply(connection.execute(job.sql, job.parameters).fetchall())
+        case ToTypes():
+            relation = connection.sql(job.sql, params=job.parameters)
+            return Result(tuple(zip(relation.columns, map(_type_text, relation.types), strict=True)))
+        case ToConstant():
+            connection.execute(f"SET VARIABLE millpond_constant = {job.sql}", job.parameters).fetchall()
+            exported = connection.execute("EXPLAIN (SQL) SELECT getvariable('millpond_constant')").fetchall()[0][-1]
+            connection.execute("RESET VARIABLE millpond_constant").fetchall()
+            return _reply([(exported,)])
+        case ToRecordStarts():
+            return Result(tuple((start,) for start in record_starts(output)))
+        case ToShard():
+            from millpond.storage.shards import write_shard
+
+            reader = connection.sql(job.sql, params=job.parameters).to_arrow_reader(job.output_rows)
+            return write_shard(reader, output.buckets, grant, buffer_bytes(job, grant))
+        case ToArrow():
+            folder = _attempt_folder(output.folder, grant)
+            relation = connection.sql(job.sql, params=job.parameters)
+            if relation is None:  # a statement that returns nothing
+                return Result(folder=folder)
+            count = _write_stream(relation.to_arrow_reader(job.output_rows), os.path.join(folder, "rows.arrow"))
+            return Result(row_count=count, folder=folder)
+        case ToFiles():
+            folder = _attempt_folder(output.folder, grant)
+            statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"
+            first = connection.execute(statement, job.parameters).fetchall()[:1]
+            return Result(row_count=first[0][0] if first and isinstance(first[0][0], int) else 0, folder=folder)
+
+
+def _reply(rows: list[Row]) -> Result:
+    if sum(len(value) for row in rows for value in row if isinstance(value, str | bytes)) > _LARGEST_REPLY:
+        raise QueryError(f"a value needed for planning is larger than {format_size(_LARGEST_REPLY)}")
+    return Result(tuple(rows), len(rows))
+
+
+def _type_text(column_type: "duckdb.sqltypes.DuckDBPyType") -> str:
+    """A type as SQL; an aggregate's state is given as the struct that it is stored as."""
+    if str(column_type) == "AGGREGATE_STATE" and column_type.id == "struct":
+        return "STRUCT(" + ", ".join(f"{identifier(name)} {child}" for name, child in column_type.children) + ")"
+    return str(column_type)
+
+
+def _attempt_folder(parent: str, grant: Grant) -> str:
+    """Each attempt writes under a name of its own, and only the accepted one is ever read."""
+    folder = os.path.join(parent, os.path.basename(grant.shard_path))
+    os.mkdir(folder)
+    return folder
+
+
+def _write_stream(reader: "pa.RecordBatchReader", path: str) -> int:
+    import pyarrow as pa
+
+    count = 0
+    with pa.ipc.new_stream(path, reader.schema) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+            count += batch.num_rows
+    return count

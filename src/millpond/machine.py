@@ -1,0 +1,97 @@
+"""What this machine offers: memory and CPUs after cgroup limits, and real disk for scratch files. Reads only."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+_RAM_FILESYSTEMS = {"tmpfs", "ramfs", "devtmpfs"}
+# Per cgroup version: the files that limit memory, the usage file, and the reclaimable entries of memory.stat.
+_MEMORY_FILES = {
+    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+    2: (("memory.max", "memory.high"), "memory.current", ("active_file", "inactive_file")),
+}
+
+
+@dataclass(frozen=True)
+class Room:
+    """A memory limit that binds this process, and how much of it is still free."""
+
+    limit: int
+    free: int
+    source: str
+
+
+def memory_rooms(root: Path = Path("/")) -> list[Room]:
+    """The machine itself, then every cgroup above this process that has a tighter limit."""
+    machine = psutil.virtual_memory()
+    rooms = [Room(machine.total, machine.available, "the machine")]
+    for version, folder in _cgroups("memory", root):
+        limit_files, usage_file, cache_entries = _MEMORY_FILES[version]
+        limits = [int(text) for name in limit_files if (text := _read(folder / name)).isdigit()]
+        if limits and min(limits) < machine.total:
+            stat = dict(line.split()[:2] for line in _read(folder / "memory.stat").splitlines())
+            used = int(_read(folder / usage_file) or 0) - sum(int(stat.get(name, 0)) for name in cache_entries)
+            rooms.append(Room(min(limits), max(0, min(limits) - max(0, used)), f"cgroup v{version} {folder}"))
+    return rooms
+
+
+def cpu_count(root: Path = Path("/")) -> int:
+    """The cores this process may run on, lowered to the tightest cgroup quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for version, folder in _cgroups("cpu", root):
+        if version == 2:
+            quota, _, period = _read(folder / "cpu.max").partition(" ")
+        else:
+            quota, period = _read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")
+        if quota.isdigit() and period.isdigit():
+            count = min(count, math.ceil(int(quota) / int(period)))
+    return count
+
+
+def disk_folder(root: Path = Path("/")) -> Path | None:
+    """A writable folder on real disk. Files on a tmpfs are memory, so spilling there frees nothing."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    for folder in (Path(tempfile.gettempdir()), Path("/var/tmp"), cache, cache.parent):
+        if os.access(folder, os.W_OK) and not is_in_ram(folder, root):
+            return folder
+    return None
+
+
+def is_in_ram(path: Path, root: Path = Path("/")) -> bool:
+    real = path.resolve()
+    above = {point: kind for _, point, kind, _ in _mounts(root) if real.is_relative_to(point)}
+    return bool(above) and above[max(above, key=len)] in _RAM_FILESYSTEMS
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[tuple[int, Path]]:
+    """The version and folder of this process's cgroup and of each visible ancestor."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        version = 1 if controllers else 2
+        if version == 1 and controller not in controllers.split(","):
+            continue
+        for mounted, point, kind, options in _mounts(root):
+            if (kind == "cgroup2") if version == 2 else (kind == "cgroup" and controller in options.split(",")):
+                # In a container the mount shows only a subtree, and the group's path may lie outside it.
+                inside = Path(group).relative_to(mounted) if Path(group).is_relative_to(mounted) else Path()
+                yield from ((version, root / point.lstrip("/") / part) for part in (inside, *inside.parents))
+
+
+def _mounts(root: Path) -> Iterator[tuple[str, str, str, str]]:
+    """Each mount's subtree, mount point, filesystem type and options."""
+    for line in _read(root / "proc/self/mountinfo").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        fields, details = mount.split(), filesystem.split()
+        yield fields[3], fields[4].replace("\\040", " "), details[0], details[-1]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:  # this kernel has no such file
+        return ""

@@ -1,0 +1,1 @@
+"""Operators, their estimates, and the rules that split them. Runs nothing itself."""

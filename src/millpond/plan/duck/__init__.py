@@ -1,0 +1,1 @@
+"""All knowledge of DuckDB's plan and syntax-tree formats."""

@@ -1,0 +1,211 @@
+"""The SQL that `EXPLAIN (SQL)` prints, as operators.
+
+DuckDB has by then expanded views and macros, ordered the joins, decorrelated subqueries, frozen `now()`, and made
+casts and collations explicit. A query block that this reader does not understand becomes an opaque operator, whose
+inputs are still read and can still be split.
+"""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from millpond.plan.duck import syntax
+from millpond.plan.duck.expressions import Scope, resolve, to_expr
+from millpond.plan.duck.joins import read_join
+from millpond.plan.duck.select import read_select
+from millpond.plan.duck.syntax import Node, NotUnderstood, common_tables, descendants
+from millpond.plan.duck.tables import Surroundings, function_source, read_once
+from millpond.plan.expressions import column, fresh
+from millpond.plan.operators import Aggregate, Lateral, Op, Opaque, Project, Scan, SetOperation, Shared, Union, one_row
+from millpond.plan.prune import prune
+from millpond.plan.sources.base import Source
+from millpond.plan.sources.files import VIRTUAL
+from millpond.plan.sources.parquet import Parquet
+from millpond.plan.sources.simple import Table, positional
+from millpond.plan.sources.text import Text
+from millpond.sqltext import identifier
+
+#: An operator with its output columns in order; one column may stand there twice.
+_Relation = tuple[Op, list[str]]
+_Tables = Mapping[str, _Relation]
+
+
+@dataclass(frozen=True)
+class Plan:
+    op: Op
+    #: For each column of the result, the operator's column and the user's name for it.
+    columns: tuple[str, ...]
+    names: tuple[str, ...]
+    has_collations: bool = False
+
+
+def read_plan(exported: str, around: Surroundings) -> Plan:
+    root = syntax.parse(exported)
+    collations = {node["collation"].lower() for node in descendants(root) if node.get("class") == "COLLATE"}
+    has_collations = around.has_collations or bool(collations - {"c", "binary"})
+    op, columns = _Reader(around, has_collations).query(root, {})
+    names = tuple(item["alias"] for item in _first_select(root)["select_list"])
+    return Plan(prune(op, list(dict.fromkeys(columns))), tuple(columns), names, has_collations)
+
+
+def typed_nulls(exported: str) -> list[str | None]:
+    """From the plan of a query with `LIMIT 0`: for each column with a collation, a NULL that carries it."""
+    items = _first_select(syntax.parse(exported))["select_list"]
+    found = ([node for node in descendants(item) if node.get("class") == "COLLATE"] for item in items)
+    return [syntax.expression_text(item) if collated else None for item, collated in zip(items, found, strict=True)]
+
+
+class _Reader:
+    def __init__(self, around: Surroundings, has_collations: bool) -> None:
+        self._around, self._functions, self._has_collations = around, around.functions, has_collations
+
+    def query(self, node: Node, tables: _Tables) -> _Relation:
+        try:
+            return self._understood(node, tables)
+        except NotUnderstood as reason:
+            return self._opaque(node, tables, str(reason))
+
+    def _understood(self, node: Node, tables: _Tables) -> _Relation:
+        for entry in common_tables(node):
+            if entry["value"]["query_node"]["type"] == "RECURSIVE_CTE_NODE":
+                raise NotUnderstood("a recursive query")
+            op, columns = self.query(entry["value"]["query_node"], tables)
+            unique = list(dict.fromkeys(columns))
+            tables = {**tables, entry["key"]: (Shared(prune(op, unique)), columns)}
+        if node["type"] == "SET_OPERATION_NODE":
+            return self._set_operation(node, tables)
+        if node["type"] != "SELECT_NODE":
+            raise NotUnderstood("a recursive query")
+        op, scope = self._from(node["from_table"], tables)
+        return read_select(node, op, scope, self._functions)
+
+    def _set_operation(self, node: Node, tables: _Tables) -> _Relation:
+        kind, keeps_duplicates = node["setop_type"], node["setop_all"]
+        if node["modifiers"] or kind not in ("UNION", "EXCEPT", "INTERSECT"):
+            raise NotUnderstood("an unusual set operation")
+        if self._has_collations and not (kind == "UNION" and keeps_duplicates):
+            raise NotUnderstood("a set operation on collated strings")
+        read = [self.query(child, tables) for child in node["children"]]
+        names = [fresh() for _ in read[0][1]]
+        parts = [_renamed(relation, names) for relation in read]
+        if kind == "UNION":
+            return Union(tuple(parts)) if keeps_duplicates else Aggregate(Union(tuple(parts)), tuple(names), {}), names
+        op = parts[0]
+        for part in parts[1:]:
+            op = SetOperation(op, part, kind, keeps_duplicates)
+        return op, names
+
+    def _from(self, node: Node, tables: _Tables) -> tuple[Op, Scope]:
+        if node.get("sample"):
+            raise NotUnderstood("a sample")
+        if node["type"] == "EMPTY":
+            return one_row(), {}
+        if node["type"] != "JOIN":
+            op, columns = self._table(node, tables)
+            return op, {(node["alias"], alias): name for alias, name in columns.items()}
+        left, scope = self._from(node["left"], tables)
+        right = node["right"]
+        if right["type"] == "TABLE_FUNCTION" and _is_correlated(right):
+            if node["ref_type"] != "CROSS":
+                raise NotUnderstood("a lateral join with a condition")
+            outputs = {(right["alias"], alias): fresh() for alias in right["column_name_alias"]}
+            function = to_expr(resolve(right["function"], scope), self._functions.volatile)
+            ordinality = right.get("with_ordinality") == "WITH_ORDINALITY"
+            return Lateral(left, function, tuple(outputs.values()), ordinality), {**scope, **outputs}
+        right_op, right_scope = self._from(right, tables)
+        return read_join(node, left, right_op, {**scope, **right_scope}, self._functions)
+
+    def _table(self, node: Node, tables: _Tables) -> tuple[Op, dict[str, str]]:
+        """A table's operator, and the plan's name for each alias of its columns."""
+        aliases = node.get("column_name_alias") or []
+        if node["type"] == "SUBQUERY":
+            inner = node["subquery"]["node"]
+            if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST":
+                return self._values(node, inner["from_table"]["values"])
+            op, columns = self.query(inner, tables)
+            aliases = aliases or [item["alias"] for item in _first_select(inner)["select_list"]]
+            return op, dict(zip(aliases, columns, strict=False))
+        if node["type"] == "BASE_TABLE" and not node["schema_name"]:
+            if node["table_name"] not in tables:
+                raise NotUnderstood("a recursive query")
+            names = [fresh() for _ in tables[node["table_name"]][1]]
+            return _renamed(tables[node["table_name"]], names), dict(zip(aliases, names, strict=False))
+        if node["type"] == "BASE_TABLE" and not node.get("at_clause"):
+            name = ".".join(identifier(node[f"{part}_name"]) for part in ("catalog", "schema", "table"))
+            return _scan(Table.inspect(name, self._around.inspector), aliases, ["rowid"])
+        if node["type"] != "TABLE_FUNCTION" or _is_correlated(node) or not aliases:
+            raise NotUnderstood("an unusual kind of table")
+        source = function_source(node, self._around)
+        return _scan(source, aliases, list(VIRTUAL) if isinstance(source, Parquet | Text) else [])
+
+    def _values(self, node: Node, rows: list[list[Node]]) -> tuple[Op, dict[str, str]]:
+        if _is_correlated(node):
+            raise NotUnderstood("a reference to an outer query")
+        return _scan(read_once("values", node, len(rows)), node["column_name_alias"], [])
+
+    def _opaque(self, node: Node, tables: _Tables, reason: str) -> _Relation:
+        """Leave the block to DuckDB, with each table in it that can be read on its own replaced by that reading."""
+        node = copy.deepcopy(node)
+        parts: dict[str, Op] = {}
+        inner_names = {entry["key"] for block in descendants(node) for entry in common_tables(block)}
+        outer = {name: relation for name, relation in tables.items() if name not in inner_names}
+
+        def detach(value: Any) -> None:
+            if isinstance(value, list):
+                for item in value:
+                    detach(item)
+            elif isinstance(value, dict) and not self._replace(value, outer, parts):
+                detach(list(value.values()))
+
+        detach(list(node.values()))
+        if _is_correlated(node) or _open_tables(node) - inner_names - set(parts):
+            raise NotUnderstood(reason)  # it cannot run alone, so the block around it becomes opaque
+        outputs = [fresh() for _ in _first_select(node)["select_list"]]
+        why = f"the planner does not split {reason}"
+        return Opaque(syntax.query_text(node), tuple(outputs), why, tuple(parts.values()), tuple(parts)), outputs
+
+    def _replace(self, node: Node, tables: _Tables, parts: dict[str, Op]) -> bool:
+        is_table = node.get("type") in ("SUBQUERY", "BASE_TABLE", "TABLE_FUNCTION") and "class" not in node
+        if not is_table or node.get("sample") or not node.get("column_name_alias"):
+            return False
+        try:
+            op, columns = self._table(node, tables)
+        except NotUnderstood:
+            return False
+        listed = [columns[alias] for alias in node["column_name_alias"] if alias in columns]
+        parts[name := fresh()] = _renamed((op, listed), [fresh() for _ in listed])
+        table = {**syntax.table_node(name), "alias": node["alias"]}
+        table["column_name_alias"] = node["column_name_alias"][: len(listed)]
+        node.clear()
+        node.update(table)
+        return True
+
+
+def _scan(source: Source, aliases: list[str], virtual: list[str]) -> tuple[Op, dict[str, str]]:
+    fields = dict(zip((*aliases, *virtual), (*positional(len(aliases)), *virtual), strict=True))
+    names = {alias: fresh() for alias in fields}
+    return Scan(source, {names[alias]: field for alias, field in fields.items()}), names
+
+
+def _renamed(relation: _Relation, names: list[str]) -> Op:
+    op, columns = relation
+    return Project(op, {new: column(old) for new, old in zip(names, columns, strict=True)})
+
+
+def _first_select(node: Node) -> Node:
+    while node["type"] != "SELECT_NODE":
+        node = node["children"][0] if "children" in node else node["left"]
+    return node
+
+
+def _is_correlated(node: Node) -> bool:
+    """Whether it refers to a table that it does not contain."""
+    nodes = list(descendants(node))
+    inside = {found["alias"] for found in nodes if "class" not in found and found.get("alias")}
+    return any(len(found.get("column_names", ())) > 1 and found["column_names"][0] not in inside for found in nodes)
+
+
+def _open_tables(node: Node) -> set[str]:
+    found = (table for table in descendants(node) if table.get("type") == "BASE_TABLE" and not table["schema_name"])
+    return {table["table_name"] for table in found}

@@ -1,0 +1,90 @@
+"""DuckDB's parser, as a library: text to syntax tree and back. Nothing is bound or evaluated in this process."""
+
+import json
+import threading
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from millpond.errors import QueryError
+
+Node = dict[str, Any]
+
+_lock = threading.Lock()
+
+
+class NotUnderstood(Exception):
+    """SQL that the planner leaves to DuckDB whole. The message says what it is."""
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1, "async_threads": 0, "enable_external_access": False})
+
+
+def _call(function: str, text: str) -> str:
+    with _lock:
+        result: str = _parser().execute(f"SELECT {function}($1)", [text]).fetchall()[0][0]
+    return result
+
+
+def statements(script: str) -> list[duckdb.Statement]:
+    try:
+        with _lock:
+            return _parser().extract_statements(script)
+    except duckdb.Error as error:
+        raise QueryError(str(error)) from None
+
+
+def parse(query: str) -> Node:
+    tree = json.loads(_call("json_serialize_sql", query))
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise NotUnderstood(tree.get("error_message", "more than one statement"))
+    node: Node = tree["statements"][0]["node"]
+    return node
+
+
+def query_text(node: Node) -> str:
+    return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": node}]}))
+
+
+def expression_text(node: Node) -> str:
+    return query_text({**_template("SELECT 1"), "select_list": [{**node, "alias": ""}]}).removeprefix("SELECT ")
+
+
+def table_text(node: Node) -> str:
+    bare = {**node, "alias": "", "column_name_alias": []}
+    return query_text({**_template("SELECT 1"), "from_table": bare}).removeprefix("SELECT 1 FROM ")
+
+
+def table_node(text: str) -> Node:
+    node: Node = parse(f"SELECT 1 FROM {text}")["from_table"]
+    return node
+
+
+def column_node(name: str) -> Node:
+    return {**_template("SELECT x")["select_list"][0], "column_names": [name]}
+
+
+def descendants(value: Any) -> Iterator[Node]:
+    """Every node in a tree, parents first."""
+    if isinstance(value, dict):
+        yield value
+        value = value.values()
+    elif not isinstance(value, list):
+        return
+    for item in value:
+        if isinstance(item, dict | list):
+            yield from descendants(item)
+
+
+def common_tables(node: Node) -> list[Node]:
+    entries: list[Node] = (node.get("cte_map") or {}).get("map", [])
+    return entries
+
+
+@cache
+def _template(query: str) -> Node:
+    return parse(query)

@@ -1,0 +1,98 @@
+"""Reading the leaves of an exported plan: table functions and lists of values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from millpond.plan.duck.dialect import Functions
+from millpond.plan.duck.expressions import arguments, to_expr
+from millpond.plan.duck.syntax import Node, expression_text, table_text
+from millpond.plan.expressions import Expr
+from millpond.plan.sources import ipc
+from millpond.plan.sources.base import Inspector, Source
+from millpond.plan.sources.registry import Registry
+from millpond.plan.sources.simple import Range, ReadOnce
+from millpond.plan.sources.text import TYPE_OPTIONS
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the session knows that the plan's text does not say."""
+
+    functions: Functions
+    inspector: Inspector
+    registry: Registry
+    #: The Arrow tables that stand in the plan as placeholders, by name.
+    bound: Mapping[str, Source]
+    #: Whether a table or a setting gives strings a collation.
+    has_collations: bool
+    #: CSV columns whose declared type is Millpond's doing, and so may be widened again.
+    widened: frozenset[str]
+
+
+def function_source(node: Node, around: Surroundings) -> Source:
+    call = node["function"]
+    name, values, options = call["function_name"], *split_arguments(call)
+    args = [to_expr(value, around.functions.volatile) for value in values]
+    source: Source | None = None
+    if node.get("with_ordinality") != "WITH_ORDINALITY" and args:
+        if name in ("range", "generate_series"):
+            source = _range(args, inclusive=name == "generate_series")
+        elif name == "repeat_row" and (args[-1].constant or "").startswith(ipc.TAG):
+            source = around.bound.get((args[-1].constant or "").removeprefix(ipc.TAG))
+        elif len(args) == 1 and (patterns := strings(args[0])):
+            texts = {option: expression_text(value) for option, value in options.items()}
+            declared = declared_types(options)
+            declared = None if declared is None else declared - around.widened
+            source = around.registry.files(name, patterns, texts, declared, around.inspector)
+    return source or read_once(name, node)
+
+
+def read_once(name: str, node: Node, rows: int = 1000) -> Source:
+    table = Expr("table", (), "", lambda: table_text(node))
+    return ReadOnce(name, table, len(node["column_name_alias"]), rows)
+
+
+def split_arguments(call: Node) -> tuple[list[Node], dict[str, Node]]:
+    """A table function's positional arguments, and its options, written as `name := value` or `name = value`."""
+    values, options = [], {}
+    for argument in call["arguments"]:
+        node = argument["expression"]
+        if argument.get("name"):
+            options[argument["name"].lower()] = node
+        elif node["type"] == "COMPARE_EQUAL" and len(node["left"].get("column_names", ())) == 1:
+            options[node["left"]["column_names"][0].lower()] = node["right"]
+        else:
+            values.append(node)
+    return values, options
+
+
+def strings(expr: Expr) -> list[str] | None:
+    """The texts of a constant or of a list of constants."""
+    while expr.op == "cast":
+        expr = expr.args[0]
+    texts = [item.constant for item in (expr.args if expr.op == "list_value" else [expr])]
+    return [text for text in texts if text] if all(texts) else None
+
+
+def declared_types(options: Mapping[str, Node]) -> frozenset[str] | None:
+    """The columns of a CSV file whose types the user gave by name; None if they were given by position."""
+    node = next((options[name] for name in TYPE_OPTIONS if name in options), None)
+    if node is None:
+        return frozenset()
+    while node["class"] == "CAST":
+        node = node["child"]
+    if node.get("function_name") != "struct_pack":
+        return None
+    return frozenset(field["alias"] for field in arguments(node))
+
+
+def _range(args: list[Expr], *, inclusive: bool) -> Source | None:
+    numbers = [arg.integer for arg in args if arg.op != "cast" or arg.detail == "BIGINT"]
+    known = [number for number in numbers if number is not None]
+    if len(known) != len(args):
+        return None
+    start, stop, step = (0, known[0], 1) if len(known) == 1 else (*known, 1)[:3]
+    if step == 0 or abs(stop - start) >= 1 << 62:
+        return None
+    values = range(start, stop + (inclusive and (1 if step > 0 else -1)), step)
+    return Range(values, values)

@@ -1,0 +1,77 @@
+"""A plan as text: its stages, their pieces and their memory, as predicted before anything runs."""
+
+from millpond.plan.functions import is_mergeable
+from millpond.plan.memory import needs, plan_need
+from millpond.plan.operators import Aggregate, Join, Limit, Op, Opaque, Project, Shared, Sort, Union, Window
+from millpond.plan.shapes import shape
+from millpond.plan.split.goal import Goal
+from millpond.sizes import format_size
+
+
+def explain(op: Op, goal: Goal) -> str:
+    return _Explainer(op, goal).text()
+
+
+class _Explainer:
+    def __init__(self, root: Op, goal: Goal) -> None:
+        self._root, self._goal = root, goal
+        self._own = dict(needs(root))
+        self._is_whole = not goal.forced and goal.parts_for(root) == 1 and goal.fits(root)
+        self._stages: dict[Op, int] = {}
+        self._blocks: list[str] = []
+
+    def text(self) -> str:
+        self._stage(self._root)
+        footer = f"Each task has {format_size(self._goal.capacity)} and {_count(self._goal.threads, 'thread')}."
+        later = "" if self._is_whole else " Piece counts are settled from real sizes as stages finish."
+        return "\n".join([*self._blocks, footer + later])
+
+    def _stage(self, op: Op) -> int:
+        if op not in self._stages:
+            lines: list[str] = []
+            members: list[Op] = []
+            self._describe(op, 1, lines, members)
+            state = sum(self._own[member].state for member in members if member in self._own)
+            cut = next((member for member in members if self._way(member)), None)
+            pieces = self._goal.count(cut, state) if cut else 1 if self._is_whole else self._goal.parts_for(op)
+            memory = state / (pieces if cut else 1) + plan_need(op).buffers * self._goal.threads
+            spills = ", part of it spilled" if memory > self._goal.capacity else ""
+            self._stages[op] = number = len(self._stages) + 1
+            head = f"Stage {number}: {_count(pieces, 'piece')}, predicted memory {format_size(memory)} each{spills}"
+            self._blocks.append("\n".join([head, *lines]))
+        return self._stages[op]
+
+    def _describe(self, op: Op, depth: int, lines: list[str], members: list[Op]) -> None:
+        members.append(op)
+        way = self._way(op)
+        if not isinstance(op, Project):
+            state = self._own[op].state if op in self._own else 0
+            facts = [f"~{shape(op).rows:,.0f} rows", *([f"holds {format_size(state)}"] if state >= 1024 else [])]
+            facts += [f"unsplit: {op.reason}"] if isinstance(op, Opaque) else [f"split {way}"] if way else []
+            lines.append(f"{'  ' * depth}{op.label}  ({', '.join(facts)})")
+            depth += 1
+        for child in op.inputs:
+            is_stored = not self._is_whole and (way or isinstance(op, Shared | Opaque))
+            if is_stored and plan_need(child).state:
+                lines.append(f"{'  ' * depth}rows of stage {self._stage(child)}")
+            else:
+                self._describe(child, depth, lines, members)
+
+    def _way(self, op: Op) -> str | None:
+        goal = self._goal
+        if self._is_whole or op not in self._own or isinstance(op, Limit | Union | Shared):
+            return None
+        if not self._own[op].state or (not goal.forced and goal.holds(self._own[op].state, 0.5)):
+            return None
+        match op:
+            case Sort() | Window(partition=()):
+                return "by ranges of its order"
+            case Aggregate(keys=()):
+                return "by input" if all(map(is_mergeable, op.calls.values())) else "by changing the algorithm"
+            case Join(keys=()):
+                return "by slices of both sides"
+        return "by key"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

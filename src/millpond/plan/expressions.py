@@ -1,0 +1,88 @@
+"""Expressions. Their SQL is DuckDB's own and stays opaque; the tree beside it serves only for estimates."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+_NAME = re.compile(r"\bmp_\d+\b")
+_numbers = itertools.count(1)
+
+
+def fresh() -> str:
+    """A column name that nothing else has. Plans use only such names, so they need neither quoting nor scopes."""
+    return f"mp_{next(_numbers)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Expr:
+    #: "column", "constant", "cast", a comparison such as "=", "and", "or", or a function's name.
+    op: str
+    args: tuple["Expr", ...]
+    #: A column's name, a constant's text, or a cast's type.
+    detail: str
+    #: Called only when the SQL is needed, which for a query that runs whole is never.
+    render: Callable[[], str]
+    is_volatile: bool = False
+
+    @cached_property
+    def sql(self) -> str:
+        return self.render()
+
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        if self.op == "column":
+            return frozenset([self.detail])
+        return frozenset().union(*(arg.columns for arg in self.args))
+
+    @property
+    def name(self) -> str | None:
+        """The column that it merely refers to."""
+        return self.detail if self.op == "column" else None
+
+    @property
+    def constant(self) -> str | None:
+        """The text of a constant, seen through casts."""
+        if self.op == "cast":
+            return self.args[0].constant
+        return self.detail if self.op == "constant" else None
+
+    @property
+    def integer(self) -> int | None:
+        text = self.constant
+        return int(text) if text and re.fullmatch(r"-?\d+", text) else None
+
+
+def column(name: str) -> Expr:
+    return Expr("column", (), name, lambda: name)
+
+
+def sql(text: str, op: str = "sql") -> Expr:
+    """An expression that the planner wrote itself. `op` names a function whose result it resembles in size."""
+    return Expr(op, tuple(map(column, dict.fromkeys(_NAME.findall(text)))), "", lambda: f"({text})")
+
+
+def conjunction(terms: Iterable[Expr]) -> Expr:
+    args = tuple(terms)
+    volatile = any(arg.is_volatile for arg in args)
+    return Expr("and", args, "", lambda: " AND ".join(f"({arg.sql})" for arg in args) or "true", volatile)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [term for arg in condition.args for term in conjuncts(arg)] if condition.op == "and" else [condition]
+
+
+@dataclass(frozen=True)
+class Type:
+    """A column's type as DuckDB spells it. That spelling omits collations, so a NULL that has them travels too."""
+
+    name: str
+    collated_null: str | None = None
+
+    def cast(self, value: str) -> str:
+        if self.collated_null is None:
+            return f"CAST({value} AS {self.name})"
+        if self.name == "VARCHAR":
+            return f"(CAST({value} AS VARCHAR) COLLATE {self.collated_null.rpartition(' COLLATE ')[2].split()[0]})"
+        return f"cast_to_type({value}, {self.collated_null})"

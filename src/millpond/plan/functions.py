@@ -1,0 +1,62 @@
+"""What the planner knows about DuckDB's aggregate functions, by their canonical names."""
+
+from millpond.plan.operators import Call
+
+#: Other spellings, which the plan reader replaces.
+ALIASES = {
+    "arbitrary": "first",
+    "argmax": "arg_max",
+    "argmin": "arg_min",
+    "array_agg": "list",
+    "countif": "count_if",
+    "group_concat": "string_agg",
+    "kahan_sum": "fsum",
+    "listagg": "string_agg",
+    "max_by": "arg_max",
+    "mean": "avg",
+    "min_by": "arg_min",
+    "quantile": "quantile_disc",
+    "rank_dense": "dense_rank",
+    "stddev": "stddev_samp",
+    "sumkahan": "fsum",
+    "variance": "var_samp",
+}
+
+#: Aggregates whose partial results are ordinary values, and the function that merges those.
+MERGED_BY = {
+    **{name: name for name in ("min", "max", "sum", "product", "any_value")},
+    **{name: name for name in ("bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")},
+    **dict.fromkeys(("count", "count_star", "count_if", "sum_no_overflow"), "sum"),
+}
+
+PICKS = frozenset(
+    f"arg_{end}{nulls}" for end in ("min", "max") for nulls in ("", "_null", "_nulls_last")
+) | {"first", "last", "any_value"}  # fmt: skip
+
+#: Aggregates whose state is a small struct that DuckDB can export and combine.
+EXPORTS_STATE = (PICKS - {"any_value"}) | {
+    *("avg", "favg", "fsum", "stddev_samp", "stddev_pop", "var_samp", "var_pop", "sem"),
+    *("corr", "covar_pop", "covar_samp", "kurtosis", "kurtosis_pop", "skewness"),
+    *("regr_avgx", "regr_avgy", "regr_intercept", "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy"),
+    *("approx_count_distinct", "approx_quantile"),
+}
+
+QUANTILES = frozenset({"median", "quantile_disc", "quantile_cont", "mad"})
+
+#: Aggregates that keep every input value.
+KEEPS_ALL = QUANTILES | {"list", "string_agg", "mode", "entropy", "histogram", "variant_group_object", "lttb"}
+
+#: Aggregates whose result depends on neither the order of their input nor, for exact types, on rounding.
+ORDER_FREE = QUANTILES | {
+    *("count", "count_star", "count_if", "min", "max", "sum", "avg"),
+    *("bool_and", "bool_or", "bit_and", "bit_or", "bit_xor"),
+}
+
+
+def is_mergeable(call: Call) -> bool:
+    """Whether the call can run on parts of a group, whose results are then merged."""
+    # With one more argument, min, max and the arg_ family return the n best.
+    keeps_several = call.function in ("min", "max", *PICKS) and len(call.args) > 1 + call.function.startswith("arg_")
+    if call.distinct or keeps_several or (call.order and call.function not in ORDER_FREE):
+        return False
+    return call.function in MERGED_BY or call.function in EXPORTS_STATE

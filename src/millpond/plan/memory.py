@@ -1,0 +1,162 @@
+"""How much memory each operator takes in DuckDB. `tests/test_estimates.py` holds the factors to measured peaks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from millpond.plan.columns import HANDLE, describe, working_width
+from millpond.plan.expressions import Expr
+from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES
+from millpond.plan.operators import (
+    Aggregate,
+    Call,
+    Filter,
+    Join,
+    Limit,
+    Op,
+    Project,
+    Scan,
+    SetOperation,
+    Shared,
+    Sort,
+    Unnest,
+    Window,
+)
+from millpond.plan.shapes import Shape, shape
+
+#: DuckDB works on this many rows at a time.
+VECTOR_ROWS = 2048
+# A hash table's row carries its hash and a validity mask, and has about two slots that point to it.
+_HASH_ROW = 32
+# Threads fill hash tables of their own, which hold the same groups until they are merged.
+_THREAD_COPIES = 2
+# Sorting holds each key in a form of its own beside the row, and part of the input twice while it merges.
+_SORT_FACTOR = 1.3
+# DuckDB 2.0 can leak this much for each input row of an aggregate with few groups and a sum among several functions.
+_LEAK_PER_ROW = 8
+_LEAK_GROUPS = 1024
+
+
+@dataclass(frozen=True)
+class Need:
+    #: State that DuckDB can move to disk.
+    spillable: float = 0
+    #: State that it cannot.
+    pinned: float = 0
+    #: Buffers of each thread, which smaller pieces do not shrink.
+    buffers: float = 0
+    #: What else would go to disk with the spillable state: a join's other side.
+    dragged: float = 0
+
+    def __add__(self, other: "Need") -> "Need":
+        return Need(
+            self.spillable + other.spillable,
+            self.pinned + other.pinned,
+            self.buffers + other.buffers,
+            self.dragged + other.dragged,
+        )
+
+    @property
+    def state(self) -> float:
+        return self.spillable + self.pinned
+
+    def total(self, threads: int) -> float:
+        return self.state + self.buffers * threads
+
+
+def needs(op: Op) -> Iterator[tuple[Op, Need]]:
+    """Each operator of the plan with its own need. A sort under a limit keeps only the rows that it will return."""
+    operators = list(op.walk())
+    topped = {o.child for o in operators if isinstance(o, Limit) and o.count is not None and isinstance(o.child, Sort)}
+    return ((operator, own_need(operator)) for operator in operators if operator not in topped)
+
+
+def plan_need(op: Op) -> Need:
+    """All state is counted as if it were held at once, but only the largest scan's buffers: scans take turns."""
+    if "need" not in op.notes:
+        each = list(needs(op))
+        scans = max((need.buffers for o, need in each if isinstance(o, Scan)), default=0)
+        op.notes["need"] = sum((need for o, need in each if not isinstance(o, Scan)), Need(buffers=scans))
+    found: Need = op.notes["need"]
+    return found
+
+
+def own_need(op: Op) -> Need:
+    if isinstance(op, Scan):
+        return Need(buffers=op.source.buffer_bytes(list(op.fields.values())))
+    if not op.inputs:
+        return Need()
+    below = shape(op.inputs[0])
+    match op:
+        case Project():
+            return _evaluation(op.items.values(), below)
+        case Filter():
+            return _evaluation([op.condition], below)
+        case Unnest():
+            return _evaluation(op.lists.values(), below)
+        case Aggregate():
+            return _aggregate(op, below)
+        case Window():
+            streams = not op.partition and not op.order and all(c.function == "row_number" for c in op.calls.values())
+            keys = [*op.partition, *(key.column for key in op.order)]
+            results = shape(op).width(op.calls)
+            return Need() if streams else Need(_sorted(below, below.width(keys) + results) * 1.2)
+        case Join():
+            return _join(op, below, shape(op.right))
+        case SetOperation():
+            return Need((below.rows + shape(op.right).rows) * (below.width() + _HASH_ROW) * 1.5)
+        case Sort():
+            return Need(_sorted(below, below.width(key.column for key in op.keys)))
+        case Limit(child=Sort(), count=int(count)):
+            return Need(pinned=min(below.rows, count + op.offset) * (below.width() + _HASH_ROW) * 3)
+        case Shared():
+            return Need(below.bytes)
+    return Need()
+
+
+def leak(op: Aggregate) -> float:
+    functions = [call.function for call in op.calls.values()]
+    leaks = op.keys and len(functions) > 1 and "sum" in functions and shape(op).rows <= _LEAK_GROUPS
+    return shape(op.child).rows * _LEAK_PER_ROW if leaks else 0
+
+
+def _evaluation(expressions: Iterable[Expr], below: Shape) -> Need:
+    return Need(buffers=min(below.rows, VECTOR_ROWS) * sum(working_width(e, below.columns) for e in expressions))
+
+
+def _sorted(rows: Shape, more_width: float) -> float:
+    return rows.rows * (rows.width() + more_width + 16) * _SORT_FACTOR
+
+
+def _join(op: Join, left: Shape, right: Shape) -> Need:
+    if op.asof or (op.residual and not op.keys and min(left.rows, right.rows) > 1000):  # both sides are sorted
+        return Need(_sorted(left, 16) + _sorted(right, 16))
+    return Need(right.rows * (right.width() + _HASH_ROW), dragged=left.bytes)
+
+
+def _aggregate(op: Aggregate, below: Shape) -> Need:
+    groups = shape(op).rows
+    copies = min(below.rows * len(op.sets or [()]), groups * _THREAD_COPIES)
+    need = Need(copies * (below.width(op.keys) + _HASH_ROW), leak(op))
+    return sum((_call(call, op, below, copies) for call in op.calls.values()), need)
+
+
+def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> Need:
+    values = [describe(arg, below.columns).width for arg in call.args if arg.columns]
+    rows, need = below.rows * len(op.sets or [()]), Need()
+    if call.distinct:
+        names = {*op.keys, *call.columns}
+        rows = below.groups(names)
+        need = Need(min(below.rows, rows * _THREAD_COPIES) * (below.width(names) + _HASH_ROW))
+    if call.order:  # every row is buffered, in lists of each group's own, and sorted at the end
+        width = sum(values) + below.width(key.column for key in call.order)
+        need += Need(groups * 128, rows * width * 1.5 + groups * 96)
+    if call.function in QUANTILES:
+        return need + Need(groups * 48, rows * sum(values) * 2 + groups * 32)
+    if call.function in KEEPS_ALL:
+        return need + Need(groups * 32, rows * sum(values) * 1.5 + groups * 48)
+    if call.function in ("approx_quantile", "reservoir_quantile", "approx_top_k"):
+        return need + Need(groups * 16, min(rows * 32, groups * 20_000) + groups * 256)
+    if call.function in ("min", "max", *PICKS):  # a long value lies outside the group's row, where it cannot spill
+        inline = sum(min(width, HANDLE) + 8 for width in values)
+        return need + Need(groups * inline, groups * sum(width - HANDLE for width in values if width > HANDLE) * 1.3)
+    return need + Need(groups * {"count": 8, "count_star": 8, "sum": 24, "avg": 24}.get(call.function, 64))

@@ -1,0 +1,139 @@
+"""Operators back to SQL."""
+
+from collections.abc import Iterable
+
+from millpond.plan.expressions import fresh
+from millpond.plan.operators import (
+    Aggregate,
+    Bound,
+    Call,
+    Filter,
+    Join,
+    Lateral,
+    Limit,
+    Op,
+    Opaque,
+    Project,
+    Scan,
+    SetOperation,
+    Shared,
+    Sort,
+    SortKey,
+    Union,
+    Unnest,
+    Whole,
+    Window,
+)
+from millpond.plan.sources.base import Needs, select_list
+
+_JOINS = {
+    "inner": "JOIN",
+    "left": "LEFT JOIN",
+    "right": "RIGHT JOIN",
+    "full": "FULL JOIN",
+    "semi": "SEMI JOIN",
+    "anti": "ANTI JOIN",
+}
+
+
+def render(op: Op, needs: Needs) -> str:
+    """The query for `op`. What it takes to run that query is added to `needs`."""
+    renderer = _Renderer(needs)
+    body = renderer.query(op)
+    shared = ", ".join(f"{name} AS MATERIALIZED ({text})" for name, text in renderer.shared.values())
+    return f"WITH {shared} FROM ({body})" if shared else body
+
+
+class _Renderer:
+    def __init__(self, needs: Needs) -> None:
+        self._needs = needs
+        self.shared: dict[Op, tuple[str, str]] = {}
+
+    def query(self, op: Op) -> str:
+        match op:
+            case Scan():
+                return op.source.select(op.fields, self._needs)
+            case Project():
+                items = (name if expr.name == name else f"{expr.sql} AS {name}" for name, expr in op.items.items())
+                return f"SELECT {select_list(items)} FROM ({self.query(op.child)})"
+            case Filter():
+                return f"FROM ({self.query(op.child)}) WHERE {op.condition.sql}"
+            case Unnest():
+                lists = (f"unnest({expr.sql}) AS {name}" for name, expr in op.lists.items())
+                return f"SELECT {select_list([*op.child.columns, *lists])} FROM ({self.query(op.child)})"
+            case Lateral():
+                function = op.function.render() + " WITH ORDINALITY" * op.with_ordinality
+                table = f"({self.query(op.child)}), {function} AS {fresh()}({', '.join(op.outputs)})"
+                return f"SELECT {select_list(op.columns)} FROM {table}"
+            case Aggregate():
+                return self._aggregate(op)
+            case Window():
+                calls = (f"{_call(c)} OVER ({_over(op, c)}) AS {name}" for name, c in op.calls.items())
+                return f"SELECT {select_list([*op.child.columns, *calls])} FROM ({self.query(op.child)})"
+            case Join():
+                return self._join(op)
+            case Union():
+                return " UNION ALL ".join(f"({self.query(part)})" for part in op.parts)
+            case SetOperation():
+                return f"({self.query(op.left)}) {op.kind}{' ALL' * op.keeps_duplicates} ({self.query(op.right)})"
+            case Sort():
+                return f"FROM ({self.query(op.child)}) ORDER BY {_order(op.keys)}"
+            case Limit():
+                rows = self.query(op.child) if isinstance(op.child, Sort) else f"FROM ({self.query(op.child)})"
+                return f"{rows} LIMIT {'ALL' if op.count is None else op.count} OFFSET {op.offset}"
+            case Shared():
+                if op not in self.shared:
+                    self.shared[op] = fresh(), self.query(op.child)
+                return f"FROM {self.shared[op][0]}"
+            case Opaque():
+                self._needs.catalog = True
+                parts = ", ".join(f"{n} AS ({self.query(part)})" for n, part in zip(op.names, op.parts, strict=True))
+                return f"{'WITH ' * bool(parts)}{parts} FROM (\n{op.text}\n) AS {fresh()}({', '.join(op.outputs)})"
+            case Whole():
+                return self.query(op.child)
+        raise TypeError(op)
+
+    def _aggregate(self, op: Aggregate) -> str:
+        calls = [f"{_call(c)} AS {name}" for name, c in op.calls.items()]
+        groupings = [f"GROUPING({', '.join(keys)}) AS {name}" for name, keys in op.groupings.items()]
+        groups = ", ".join(op.keys) or "()"
+        if op.sets is not None:
+            groups = f"GROUPING SETS ({', '.join('(' + ', '.join(keys) + ')' for keys in op.sets)})"
+        items = select_list([*op.keys, *calls, *groupings]) if op.columns else "count(*) AS nothing"
+        return f"SELECT {items} FROM ({self.query(op.child)}) GROUP BY {groups}"
+
+    def _join(self, op: Join) -> str:
+        items = select_list(f"__mark_join_marker AS {name}" if name == op.mark else name for name in op.columns)
+        left, right = self.query(op.left), self.query(op.right)
+        if op.kind == "inner" and not op.conditions:
+            return f"SELECT {items} FROM ({left}) CROSS JOIN ({right})"
+        join = "ASOF " * bool(op.asof) + _JOINS.get(op.kind, f"JOIN BY (TYPE {op.kind})")
+        condition = " AND ".join(f"({term.sql})" for term in op.conditions) or "true"
+        return f"SELECT {items} FROM ({left}) {join} ({right}) ON {condition}"
+
+
+def _call(call: Call) -> str:
+    inside = "DISTINCT " * call.distinct + ", ".join(arg.sql for arg in call.args)
+    inside += f" ORDER BY {_order(call.order)}" if call.order else ""
+    inside += " IGNORE NULLS" * call.ignore_nulls
+    only = f" FILTER (WHERE {call.filter})" if call.filter else ""
+    return f'system.main."{call.function}"({inside}){only}{" EXPORT_STATE" * call.exports_state}'
+
+
+def _order(keys: Iterable[SortKey]) -> str:
+    return ", ".join(f"{key.column}{' COLLATE C' * key.binary} {key.direction}" for key in keys)
+
+
+def _over(op: Window, call: Call) -> str:
+    clauses = [f"PARTITION BY {', '.join(op.partition)}"] if op.partition else []
+    clauses += [f"ORDER BY {_order(op.order)}"] if op.order else []
+    if frame := call.frame:
+        clauses += [f"{frame.unit} BETWEEN {_bound(frame.start, 'PRECEDING')} AND {_bound(frame.end, 'FOLLOWING')}"]
+        clauses += [f"EXCLUDE {frame.exclude}"] if frame.exclude else []
+    return " ".join(clauses)
+
+
+def _bound(bound: Bound, side: str) -> str:
+    if bound.offset:
+        return f"({bound.offset.sql}) {bound.kind.upper()}"
+    return "CURRENT ROW" if bound.kind == "current" else f"UNBOUNDED {side}"

@@ -1,0 +1,1 @@
+"""Where rows come from, and how each kind of input is sliced."""

@@ -1,0 +1,82 @@
+"""Arrow IPC files, which DuckDB cannot read by itself.
+
+While a query is bound, such a table is a view that repeats one row of NULLs as often as the files have rows. DuckDB
+then orders joins by its true size, and the plan reader knows the view by the tag in its last column.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from millpond.plan.columns import Column, fixed_width, of_type, text_width
+from millpond.plan.expressions import Type
+from millpond.plan.sources.base import Needs, Source, balanced_ranges, select_list, stand_in
+from millpond.plan.sources.simple import aliased, positional
+from millpond.sqltext import identifier, literal
+from millpond.tasks import FileStamp, IpcInput
+
+SUFFIXES = (".arrow", ".arrows", ".ipc", ".feather")
+TAG = "millpond source: "
+
+
+@dataclass(frozen=True)
+class Ipc(Source):
+    files: tuple[FileStamp, ...]
+    schema: Sequence[tuple[str, str]]
+    estimated_rows: float
+    #: The mean bytes of each value whose type has no fixed width.
+    length: float
+    part: int = 0
+    parts: int = 1
+    is_arrow = True
+
+    @property
+    def label(self) -> str:
+        return os.path.basename(self.files[0].path)
+
+    @property
+    def rows(self) -> float:
+        return self.estimated_rows
+
+    @property
+    def stamps(self) -> Sequence[FileStamp]:
+        return self.files
+
+    @property
+    def _types(self) -> dict[str, Type]:
+        return {field: Type(t) for field, (_, t) in zip(positional(len(self.schema)), self.schema, strict=True)}
+
+    @property
+    def input(self) -> IpcInput:
+        return IpcInput(tuple(file.path for file in self.files), self.part, self.parts)
+
+    def placeholder(self, name: str) -> str:
+        nulls = ", ".join(column_type.cast("NULL") for column_type in self._types.values())
+        names = zip(self._types, self.schema, strict=True)
+        items = select_list(f"{field} AS {identifier(column)}" for field, (column, _) in names)
+        table = f"system.main.repeat_row({nulls}, {literal(TAG + name)}, num_rows := {max(1, int(self.rows))})"
+        return f"SELECT {items} FROM {table} AS source({', '.join(self._types)})"
+
+    def column(self, name: str) -> Column:
+        type_name = self.schema[int(name.removeprefix("column"))][1]
+        return replace(of_type(type_name), width=fixed_width(type_name) or text_width(self.length))
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        if needs.types_only:
+            return stand_in(fields, self._types)
+        needs.stamps.update(self.files)
+        return aliased(needs.add(self.input), len(self.schema), fields)
+
+    def divide(self, count: int) -> Sequence[Source]:
+        total, slices = max(1, sum(file.size for file in self.files)), []
+        for run in balanced_ranges([file.size for file in self.files], count):
+            files = self.files[run.start : run.stop]
+            share = sum(file.size for file in files) / total
+            cuts = max(1, round(count * share)) if len(files) == 1 else 1
+            whole = replace(self, files=files, estimated_rows=self.rows * share / cuts, parts=self.parts * cuts)
+            slices += [replace(whole, part=self.part * cuts + cut) for cut in range(cuts)]
+        return slices
+
+    def sample(self, blocks: int, rows: int) -> Sequence[Source]:
+        step = max(1, min(int(self.rows / rows / blocks), 1000))
+        return self.divide(blocks * step)[::step] if self.rows > rows else [self]

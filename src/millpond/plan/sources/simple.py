@@ -1,0 +1,136 @@
+"""Sources that need no files: ranges, database tables, and whatever can only be read whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from millpond.plan.columns import Column, fixed_width, of_type, text_width
+from millpond.plan.expressions import Expr
+from millpond.plan.sources.base import Inspector, Needs, Source, even_ranges, sample_ranges, select_list
+from millpond.tasks import ToTypes
+
+
+def positional(count: int) -> list[str]:
+    """Sources name their columns by position, as DuckDB's plans do; users' names can clash with virtual columns."""
+    return [f"column{index}" for index in range(count)]
+
+
+def aliased(table: str, count: int, fields: Mapping[str, str], condition: str = "true") -> str:
+    items = select_list(f"source.{field} AS {name}" for name, field in fields.items())
+    return f"SELECT {items} FROM {table} AS source({', '.join(positional(count))}) WHERE {condition}"
+
+
+@dataclass(frozen=True)
+class Range(Source):
+    values: range
+    whole: range
+
+    @property
+    def label(self) -> str:
+        return "range"
+
+    @property
+    def rows(self) -> float:
+        return len(self.values)
+
+    def column(self, name: str) -> Column:
+        ends, count = (self.whole.start, self.whole.stop), max(1, len(self.whole))
+        return Column(8, count, "BIGINT", min(ends), max(ends), table_rows=count)
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        values = self.values
+        if not values:
+            return aliased("system.main.range(0)", 1, fields)
+        return aliased(f"system.main.generate_series({values[0]}, {values[-1]}, {values.step})", 1, fields)
+
+    def divide(self, count: int) -> Sequence[Source]:
+        return self._parts(even_ranges(range(len(self.values)), count))
+
+    def sample(self, blocks: int, rows: int) -> Sequence[Source]:
+        return self._parts(sample_ranges(range(len(self.values)), blocks, rows))
+
+    def _parts(self, parts: list[range]) -> list[Source]:
+        return [replace(self, values=self.values[part.start : part.stop]) for part in parts]
+
+
+@dataclass(frozen=True)
+class Table(Source):
+    """A table of a DuckDB database, sliced by row id."""
+
+    name: str
+    columns: Mapping[str, Column]
+    row_ids: range
+    #: False if a column hides the row id, or the table is another system's.
+    can_slice: bool
+    is_slice: bool = False
+    in_catalog = True
+
+    @staticmethod
+    def inspect(name: str, inspector: Inspector) -> "Table":
+        names, types = zip(*inspector.ask(f"FROM {name}", ToTypes(), catalog=True), strict=True)
+        fields = positional(len(types))
+        measures = ", ".join(
+            f"{'0' if fixed_width(t) else f'avg(strlen({f}::VARCHAR))'}, approx_count_distinct({f})"
+            for f, t in zip(fields, types, strict=True)
+        )
+        can_slice = "rowid" not in map(str.lower, names)
+        extent = f"SELECT {'coalesce(max(rowid) + 1, 0)' if can_slice else 'count(*)'} FROM {name}"
+        head = f"(FROM {name} LIMIT 2048) AS head({', '.join(fields)})"
+        ((rows, *figures),) = inspector.ask(f"SELECT ({extent}), {measures} FROM {head}", catalog=True)
+        columns = {"rowid": Column(8, rows, "BIGINT")}
+        for field, type_name, length, seen in zip(fields, types, figures[::2], figures[1::2], strict=True):
+            width = fixed_width(type_name) or text_width(length or 0)
+            columns[field] = Column(width, max(1, seen if seen < 200 else rows), type_name, table_rows=rows)
+        return Table(name, columns, range(rows), can_slice)
+
+    @property
+    def label(self) -> str:
+        return self.name.replace('"', "").removeprefix("memory.main.")
+
+    @property
+    def rows(self) -> float:
+        return len(self.row_ids)
+
+    def column(self, name: str) -> Column:
+        return self.columns[name]
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        needs.catalog = True
+        within = f"rowid >= {self.row_ids.start} AND rowid < {self.row_ids.stop}" if self.is_slice else "true"
+        return aliased(self.name, len(self.columns) - 1, fields, within)
+
+    def divide(self, count: int) -> Sequence[Source]:
+        return self._parts(even_ranges(self.row_ids, count))
+
+    def sample(self, blocks: int, rows: int) -> Sequence[Source]:
+        return self._parts(sample_ranges(self.row_ids, blocks, rows))
+
+    def _parts(self, parts: list[range]) -> list[Source]:
+        return [replace(self, row_ids=part, is_slice=True) for part in parts] if self.can_slice else [self]
+
+
+@dataclass(frozen=True)
+class ReadOnce(Source):
+    """A table function or list of values that cannot be sliced, and may not give the same rows twice."""
+
+    name: str
+    table: Expr
+    count: int
+    estimated_rows: float = 1000
+    is_cheap = False
+    is_repeatable = False
+    in_catalog = True
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def rows(self) -> float:
+        return self.estimated_rows
+
+    def column(self, name: str) -> Column:
+        return of_type("VARCHAR")
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        needs.catalog = True
+        return aliased(self.table.sql, self.count, fields)

@@ -1,0 +1,118 @@
+"""The output of a finished stage, whose sizes are measured."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from millpond.plan.columns import Column, fixed_width, text_width
+from millpond.plan.expressions import Type, fresh
+from millpond.plan.sources.base import Needs, Source, even_ranges, sample_ranges, select_list, stand_in
+from millpond.tasks import Segment, ShardInput
+
+#: The virtual column that numbers a stored source's rows, uniquely and in their stored order within each bucket.
+POSITION = "position"
+#: The one column of stored rows that have no other.
+NOTHING = "nothing"
+# Outside quoted names and labels: an ENUM with its labels, or an INTERVAL.
+_LOSSY = re.compile(r"""("(?:[^"]|"")*")|\bENUM\((?:'(?:[^']|'')*'|[^')])*\)|\bINTERVAL\b(?=[\[,)]|$)""")
+
+
+def wire_type(type_name: str) -> str:
+    """The type in which a column crosses Arrow, which drops an ENUM's identity and overflows long intervals."""
+    return _LOSSY.sub(lambda found: found[1] or "VARCHAR", type_name)
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """What one task stored. The data is deleted once no plan refers to this object."""
+
+    id: int
+    bucket_rows: tuple[int, ...]
+    column_bytes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class _Part:
+    shard: Shard
+    buckets: range
+    rows: range
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.rows) == sum(self.shard.bucket_rows[self.buckets.start : self.buckets.stop])
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Source):
+    parts: tuple[_Part, ...]
+    types: Mapping[str, Type]
+    columns: Mapping[str, Column]
+    is_arrow = True
+
+    @staticmethod
+    def of(shards: Sequence[Shard], types: Mapping[str, Type], guesses: Mapping[str, Column]) -> "Stored":
+        parts = tuple(_Part(s, range(len(s.bucket_rows)), range(sum(s.bucket_rows))) for s in shards)
+        rows = max(1, sum(len(part.rows) for part in parts))
+        columns = {}
+        for name, column_type in types.items():
+            length = sum(shard.column_bytes[name] for shard in shards) / rows
+            nested = column_type.name.endswith(("]", ")"))
+            width = fixed_width(column_type.name) or (16 + length * 1.3 if nested else text_width(length - 4))
+            columns[name] = replace(guesses[name], width=width, type=column_type.name)
+        return Stored(parts, types, columns)
+
+    @property
+    def label(self) -> str:
+        return "stored rows"
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(len(part.rows) for part in self.parts)
+
+    def column(self, name: str) -> Column:
+        return Column(type="BIGINT") if name == POSITION else self.columns[name]
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        types = {**self.types, POSITION: Type("BIGINT")}
+        parts = [part for part in self.parts if part.rows]
+        if needs.types_only:
+            return stand_in(fields, types)
+        if not parts:
+            return f"{stand_in(fields, types)} WHERE false"
+        position = fresh() if POSITION in fields.values() else None
+        for part in parts:
+            by_position = position is not None or not part.is_whole
+            needs.shards[part.shard.id] = needs.shards.get(part.shard.id, False) or by_position
+        segments = tuple(Segment(p.shard.id, p.buckets, p.rows.start, p.rows.stop) for p in parts)
+        read = tuple(dict.fromkeys(name for name in fields.values() if name != POSITION))
+        table = needs.add(ShardInput(segments, read or (next(iter(self.types), NOTHING),), position))
+        values = {name: position if f == POSITION else types[f].cast(f"{table}.{f}") for name, f in fields.items()}
+        return f"SELECT {select_list(f'{value} AS {name}' for name, value in values.items())} FROM {table}"
+
+    def bucket_rows(self) -> list[int]:
+        return [sum(rows) for rows in zip(*(part.shard.bucket_rows for part in self.parts), strict=True)]
+
+    def in_buckets(self, buckets: range) -> "Stored":
+        shards = (part.shard for part in self.parts)
+        parts = (_Part(s, buckets, range(sum(s.bucket_rows[buckets.start : buckets.stop]))) for s in shards)
+        return replace(self, parts=tuple(parts))
+
+    def sliced(self, rows: range) -> "Stored":
+        return replace(self, parts=tuple(self._overlap(rows)))
+
+    def _overlap(self, rows: range) -> Iterator[_Part]:
+        before = 0
+        for part in self.parts:
+            if inside := part.rows[max(0, rows.start - before) : max(0, rows.stop - before)]:
+                yield replace(part, rows=inside)
+            before += len(part.rows)
+
+    def divide(self, count: int) -> Sequence["Stored"]:
+        return [self.sliced(rows) for rows in even_ranges(range(self.rows), count)]
+
+    def sample(self, blocks: int, rows: int) -> Sequence["Stored"]:
+        return [self.sliced(part) for part in sample_ranges(range(self.rows), blocks, rows)]
+
+    def buffer_bytes(self, names: Sequence[str]) -> float:
+        return min(super().buffer_bytes(names), 4 << 20)  # blocks were cut by size when they were written

@@ -1,0 +1,1 @@
+"""One rule for each operator: how to turn it into pieces that fit."""

@@ -1,0 +1,54 @@
+"""Splitting by ranges of a key that the input is already ordered on, so that each piece reads only its row groups."""
+
+import bisect
+from collections.abc import Sequence
+
+from millpond.plan.operators import Op, Project, Scan
+from millpond.plan.repeatable import is_cheap
+from millpond.plan.shapes import shape
+from millpond.plan.sources.base import Chunk, balanced_ranges
+from millpond.plan.split.partitioning import ByRange
+from millpond.sqltext import literal
+
+# Ranges pay while all pieces together read no more than this many times the input.
+_MOST_READS = 1.5
+
+
+def chunks_of(op: Op, key: str) -> Sequence[Chunk]:
+    """The statistics of the scanned column that `key` merely passes on."""
+    if not is_cheap(op):
+        return []
+    while not isinstance(op, Scan):
+        name = op.items[key].name if isinstance(op, Project) else key
+        op = op.inputs[0]
+        if name is None or name not in op.columns:
+            return []
+        key = name
+    return op.source.chunks(op.fields[key])
+
+
+class KeyRanges:
+    """Bounds that share out the rows of some chunks evenly."""
+
+    def __init__(self, op: Op, key: str, count: int) -> None:
+        chunks = sorted(chunks_of(op, key), key=lambda chunk: chunk.low)
+        runs = balanced_ranges([chunk.rows for chunk in chunks], count) if chunks else []
+        self._bounds = list(dict.fromkeys(chunks[run.start].low for run in runs))[1:]
+        self.type_name = shape(op).columns[key].type
+        self.partitioner = ByRange(tuple(f"CAST({literal(bound)} AS {self.type_name})" for bound in self._bounds))
+        rows = [0.0] * self.partitioner.count
+        for chunk in chunks:
+            for bucket in (touched := self._touched(chunk)):
+                rows[bucket] += chunk.rows / len(touched)
+        self.shares = [part / max(1, sum(rows)) for part in rows]
+
+    def prunes(self, op: Op, key: str) -> bool:
+        chunks = chunks_of(op, key)
+        if not self._bounds or not chunks or shape(op).columns[key].type != self.type_name:
+            return False
+        reads = sum(chunk.rows * len(self._touched(chunk)) for chunk in chunks)
+        return reads <= _MOST_READS * sum(chunk.rows for chunk in chunks)
+
+    def _touched(self, chunk: Chunk) -> range:
+        first, last = (bisect.bisect_right(self._bounds, value) for value in (chunk.low, chunk.high))
+        return range(first, max(first, last) + 1)

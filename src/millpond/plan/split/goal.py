@@ -1,0 +1,97 @@
+"""What a piece must fit into, and whether it does."""
+
+import math
+from dataclasses import dataclass, replace
+
+from millpond.plan.memory import plan_need
+from millpond.plan.operators import Op, Scan
+from millpond.plan.shapes import shape
+
+# DuckDB's own spilling beats splitting until it would write this many budgets to disk.
+_SPILL_TOLERANCE = 4
+# Pieces are sized to this share of the budget, since no cut is even.
+_FILL = 0.75
+# Input that is not worth a task of its own for the sake of parallelism.
+_SMALLEST_SHARE = 48 << 20
+MOST_PIECES = 4096
+
+
+@dataclass(frozen=True)
+class Goal:
+    #: Bytes that one task may plan with, and its threads.
+    capacity: int
+    threads: int
+    #: The fewest pieces wanted, to keep all workers busy.
+    parts: int = 1
+    #: Split whatever can be split into `parts` pieces, by shuffle where it has a key.
+    forced: bool = False
+    #: Held by operators that will run above this one, in the same task.
+    reserved: float = 0
+    #: How often this piece and those it came from have run out of memory, and by what the estimates are multiplied.
+    failures: int = 0
+    scale: float = 1
+    #: How many splits by key lie behind this piece.
+    depth: int = 0
+    #: If set, rows must enter each piece in batches no longer than this.
+    batch_rows: int | None = None
+
+    @property
+    def budget(self) -> float:
+        return self.capacity - self.reserved
+
+    @property
+    def is_wary(self) -> bool:
+        """A first split did not suffice, so statistics have misled: measure instead."""
+        return bool(self.failures or self.depth)
+
+    def beside(self, state: float) -> "Goal":
+        return replace(self, reserved=self.reserved + state * self.scale)
+
+    def alone(self) -> "Goal":
+        """For a stage of its own."""
+        return replace(self, reserved=0)
+
+    def for_piece(self) -> "Goal":
+        return replace(self, parts=1, forced=False, depth=self.depth + 1)
+
+    def for_question(self) -> "Goal":
+        """For the small queries that rules ask, which must not set off the same rules again."""
+        return Goal(self.capacity, self.threads, 1 if self.forced else self.parts, batch_rows=self.batch_rows)
+
+    def sample_rows(self, blocks: int, width: float) -> int:
+        """Rows in each block of a sample that is held whole."""
+        return int(min(4096, max(1, self.capacity / 24 / blocks / (width + 16))))
+
+    def parts_for(self, op: Op) -> int:
+        return self.parts if self.forced else max(1, min(self.parts, int(scanned_bytes(op) // _SMALLEST_SHARE)))
+
+    def room(self, op: Op) -> float:
+        """What is left for state beside the plan's buffers."""
+        return max(self.budget - plan_need(op).buffers * self.threads, self.budget / 3)
+
+    def holds(self, state: float, share: float = 1) -> bool:
+        return state * self.scale <= self.budget * share
+
+    def fits(self, op: Op) -> bool:
+        need = plan_need(op)
+        if need.buffers > self.capacity * 0.8 and self.batch_rows is None:
+            return False
+        room = self.room(op)
+        if need.state * self.scale <= room:
+            return True
+        spilled = (need.spillable + need.dragged) * self.scale
+        return (
+            not self.failures and need.pinned * self.scale <= room / 2 and spilled <= self.capacity * _SPILL_TOLERANCE
+        )
+
+    def count(self, op: Op, state: float) -> int:
+        """Into how many pieces to cut `op`, of whose state this much is shared out among them."""
+        if self.forced and not self.failures:
+            return self.parts
+        needed = math.ceil(state * self.scale / (self.room(op) * _FILL))
+        parts = self.parts_for(op)
+        return min(MOST_PIECES, math.ceil(max(needed, 2) / parts) * parts)
+
+
+def scanned_bytes(op: Op) -> float:
+    return sum(shape(scan).bytes + shape(scan).rows for scan in op.walk() if isinstance(scan, Scan))

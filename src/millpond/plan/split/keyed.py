@@ -1,0 +1,133 @@
+"""Splitting by key, in the cheapest way that applies: key ranges, re-scans with a hash filter, or a shuffle."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from millpond.plan.memory import plan_need
+from millpond.plan.operators import Aggregate, Join, Op, where
+from millpond.plan.repeatable import is_cheap
+from millpond.plan.shapes import shape
+from millpond.plan.sources.base import balanced_ranges
+from millpond.plan.split.clustering import KeyRanges
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal, scanned_bytes
+from millpond.plan.split.orientation import oriented
+from millpond.plan.split.partitioning import ByHash, Side, bucket_count, prefers_rescan
+from millpond.plan.split.region import Keys, Region, region
+from millpond.plan.split.sampling import KeySample, sample_keys
+
+# A piece that is still predicted too large after this many splits is simply tried.
+_DEEPEST = 4
+# Part of a key will do if it has this many values for each piece.
+_VALUES_PER_PIECE = 64
+
+
+def by_key(context: Context, op: Op, keys: Sequence[Keys], goal: Goal, alone: Callable[[Op], Op] | None) -> list[Op]:
+    """`keys` are those of each input.
+
+    `alone` rewrites a piece that holds one hot key into a plan that can be split without a key. It is None for an
+    operator to which a hot key costs no more than any other.
+    """
+    chosen, ranges = choose(context, op, keys, goal)
+    if ranges:
+        sides = [Side(cut.op, cut.keys[0], ranges.partitioner) for cut in chosen.cuts()]
+        for side, cut in zip(sides, chosen.cuts(), strict=True):
+            if not ranges.prunes(cut.op, cut.keys[0]) and not prefers_rescan(cut.op, ranges.partitioner.count, goal):
+                side.shuffle(context, goal)
+        buckets = [range(n, n + 1) for n in range(ranges.partitioner.count)]
+        return _refined(context, _pieces(chosen, sides, buckets, ranges.shares), goal)
+    return _by_hash(context, chosen, goal, alone)
+
+
+def choose(context: Context, op: Op, keys: Sequence[Keys], goal: Goal) -> tuple[Region, KeyRanges | None]:
+    """The key that splits the most state at once; of equals, one that the largest input is clustered on."""
+    if goal.forced or goal.is_wary:
+        return region(op, keys, math.inf), None
+    worth = goal.budget / 4 if goal.parts_for(op) == 1 else 1
+    whole = region(op, keys, worth)
+    options: list[tuple[float, Region, KeyRanges | None]] = [(whole.state * 1.01, whole, None)]
+    for index in range(min(len(keys[0]), 8)):
+        part = region(op, [names[index : index + 1] for names in keys], worth)
+        largest = max(part.cuts(), key=lambda cut: scanned_bytes(cut.op))
+        count = goal.count(op, part.state)
+        if shape(largest.op).groups(largest.keys) >= count * _VALUES_PER_PIECE:
+            ranges = KeyRanges(largest.op, largest.keys[0], count)
+            is_clustered = not context.has_collations and ranges.prunes(largest.op, largest.keys[0])
+            options.append((part.state * (2 if is_clustered else 1), part, ranges if is_clustered else None))
+    return max(options, key=lambda option: option[0])[1:]
+
+
+def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op], Op] | None) -> list[Op]:
+    hashes = _hashes(context, chosen)
+    hot: list[tuple[int, float]] = []
+    count = goal.count(chosen.op, chosen.state)
+    if sample := _sample(context, chosen, hashes, goal):
+        chosen = _corrected(chosen, sample)
+        if not goal.failures and goal.parts_for(chosen.op) == 1 and goal.fits(chosen.op):
+            return [chosen.op]
+        fair = min(0.5, goal.room(chosen.op) / max(1, chosen.state * goal.scale) / 2)
+        hot = [(value, share) for value, share in sample.frequent if share > fair] if alone else []
+        cold = 1 - sum(share for _, share in hot)
+        measured = goal.count(chosen.op, chosen.state * cold)
+        count = 1 if hot and goal.holds(chosen.state * cold, 0.5) else max(measured, count * bool(goal.failures))
+    cuts = chosen.cuts()
+    shuffles = [not prefers_rescan(cut.op, count + len(hot), goal) for cut in cuts]
+    plain = bucket_count(count, goal) if any(shuffles) else count
+    partitioner = ByHash(plain, next(context.seeds), tuple(value for value, _ in hot))
+    shares = [(1 - sum(share for _, share in hot)) / plain] * plain + [share for _, share in hot]
+    sides = [Side(cut.op, key_hash, partitioner) for cut, key_hash in zip(cuts, hashes, strict=True)]
+    buckets = [range(n, n + 1) for n in range(plain)]
+    if any(shuffles):
+        inputs = [s.shuffle(context, goal) if due else c.op for s, c, due in zip(sides, cuts, shuffles, strict=True)]
+        weights = [sum(each) for each in zip(*(side.weights(shares) for side in sides), strict=True)]
+        if not goal.forced:  # now from real sizes
+            whole = oriented(chosen.over(inputs))
+            count = goal.count(whole, plan_need(whole).state * sum(weights[:plain]) / max(1, sum(weights)))
+            buckets = balanced_ranges(weights[:plain], count)
+    pieces = _refined(context, _pieces(chosen, sides, buckets, shares), goal)
+    for piece in _pieces(chosen, sides, [range(n, n + 1) for n in range(plain, partitioner.count)], shares):
+        assert alone
+        pieces += context.divide(piece if goal.fits(piece) else alone(piece), goal.for_piece())
+    return pieces
+
+
+def _hashes(context: Context, chosen: Region) -> list[str]:
+    """For each cut, the hash of its keys. DuckDB's plans cast both sides of a comparison to one type."""
+
+    def hashed(cut: Region) -> str:
+        types = context.types(cut.op) if context.has_collations else {}
+        # DuckDB has applied any collation to the key already, and on one side perhaps once more than on the other.
+        values = (f"{key} COLLATE C" if key in types and types[key].name == "VARCHAR" else key for key in cut.keys)
+        return f"hash({', '.join(values)})"
+
+    return [hashed(cut) for cut in chosen.cuts()]
+
+
+def _sample(context: Context, chosen: Region, hashes: list[str], goal: Goal) -> KeySample | None:
+    """Of the input that is held in memory. A join is sampled only once its first split has left a piece too large."""
+    cut = chosen.cuts()[-1]
+    is_wanted = goal.is_wary or not (goal.forced or isinstance(chosen.op, Join) or goal.fits(chosen.op))
+    if not is_wanted or not chosen.is_shallow or not is_cheap(cut.op):
+        return None
+    return sample_keys(context, cut.op, cut.keys, hashes[-1], goal)
+
+
+def _corrected(chosen: Region, sample: KeySample) -> Region:
+    op, cuts = chosen.op, chosen.cuts()
+    if isinstance(op, Join) or not sample.rows:
+        return chosen
+    measured = where(cuts[0].op, "true", sample.rows / max(1, shape(cuts[0].op).rows))
+    op = op.with_inputs(measured)
+    if isinstance(op, Aggregate) and set(cuts[0].keys) == set(op.keys):
+        op = replace(op, rows_per_group=sample.rows / sample.groups)
+    return Region(op, (), (Region(measured, cuts[0].keys),))
+
+
+def _pieces(chosen: Region, sides: list[Side], buckets: list[range], shares: Sequence[float]) -> list[Op]:
+    inputs = ([side.take(run, sum(shares[run.start : run.stop])) for side in sides] for run in buckets)
+    return [oriented(chosen.over(each)) for each in inputs]
+
+
+def _refined(context: Context, pieces: list[Op], goal: Goal) -> list[Op]:
+    return pieces if goal.depth >= _DEEPEST else context.divide_all(pieces, goal.for_piece())

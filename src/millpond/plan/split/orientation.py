@@ -1,0 +1,35 @@
+"""Choosing which side of a join is held in memory.
+
+This is also what a hot key on one side costs: nothing. In its piece that side is the larger, so it streams past.
+"""
+
+from millpond.plan.operators import Join, JoinKey, JoinKind, Op, select
+from millpond.plan.shapes import shape
+
+_MIRRORED: dict[JoinKind, JoinKind] = {
+    "inner": "inner",
+    "full": "full",
+    "left": "right",
+    "right": "left",
+    "semi": "right_semi",
+    "right_semi": "semi",
+    "anti": "right_anti",
+    "right_anti": "anti",
+}
+
+
+def mirrored(op: Join) -> Join:
+    keys = tuple(JoinKey(key.right, key.left, key.comparison) for key in op.keys)
+    return Join(op.right, op.left, _MIRRORED[op.kind], keys, op.residual)
+
+
+def smaller_side_right(op: Join) -> Join:
+    # DuckDB runs right semi and anti joins only by hashing.
+    can_turn = op.kind in _MIRRORED and not op.asof and (op.keys or op.kind not in ("semi", "anti"))
+    left, right = (shape(side).bytes + 32 * shape(side).rows for side in op.inputs)
+    return mirrored(op) if can_turn and left < 0.7 * right else op
+
+
+def oriented(op: Op) -> Op:
+    """`op` with the smaller side of its top join on the right, and its columns in the same order."""
+    return select(smaller_side_right(op), op.columns) if isinstance(op, Join) else op

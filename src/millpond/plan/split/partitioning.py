@@ -1,0 +1,125 @@
+"""Ways to sort rows into buckets by key, and the two ways to get a bucket's rows: reading again, or shuffling."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from millpond.plan.expressions import fresh, sql
+from millpond.plan.operators import Op, Scan, extend, select, where
+from millpond.plan.repeatable import is_cheap
+from millpond.plan.shapes import shape
+from millpond.plan.split.context import Buckets, Context, stored_source
+from millpond.plan.split.goal import Goal, scanned_bytes
+
+#: A shuffle makes more buckets than pieces, so that pieces can be put together from their real sizes.
+BUCKETS_PER_PIECE = 3
+# More buckets than this make a shuffle's blocks too small; a piece that is still too large is cut again.
+_MOST_BUCKETS = 256
+# Writing rows to a shuffle and reading them back costs about as much as scanning them this many times.
+_SHUFFLE_SCANS = 3
+
+
+class Partitioner(ABC):
+    """Works on one column, which holds a key or something computed from the keys."""
+
+    @property
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def bucket(self, key: str) -> str: ...
+
+    def within(self, key: str, buckets: range) -> str:
+        return f"{self.bucket(key)} BETWEEN {buckets.start} AND {buckets.stop - 1}"
+
+
+@dataclass(frozen=True)
+class ByHash(Partitioner):
+    """For a column of hashes. Each hot one has a bucket of its own, after the `plain` others."""
+
+    plain: int
+    seed: int
+    hot: tuple[int, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return self.plain + len(self.hot)
+
+    def bucket(self, key: str) -> str:
+        mixed = f"hash(xor({key}, hash({self.seed}))) % {self.plain}::UBIGINT"
+        hot = "".join(f"WHEN {value}::UBIGINT THEN {self.plain + n} " for n, value in enumerate(self.hot))
+        return f"(CASE {key} {hot}ELSE {mixed} END)" if hot else f"({mixed})"
+
+    def within(self, key: str, buckets: range) -> str:
+        if len(buckets) == 1 and buckets.start >= self.plain:
+            return f"{key} = {self.hot[buckets.start - self.plain]}::UBIGINT"
+        return super().within(key, buckets)
+
+
+@dataclass(frozen=True)
+class ByRange(Partitioner):
+    """Bucket `n` starts at bound `n - 1`. NULLs go to the last bucket."""
+
+    bounds: tuple[str, ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) + 1
+
+    def bucket(self, key: str) -> str:
+        def search(low: int, high: int) -> str:
+            if low == high:
+                return str(low)
+            middle = (low + high) // 2
+            below, above = search(low, middle), search(middle + 1, high)
+            return f"CASE WHEN {key} < {self.bounds[middle]} THEN {below} ELSE {above} END"
+
+        return search(0, len(self.bounds))
+
+    def within(self, key: str, buckets: range) -> str:
+        """Plain comparisons, by which a scan skips row groups."""
+        above = f"{key} >= {self.bounds[buckets.start - 1]}" if buckets.start else "true"
+        if buckets.stop < self.count:
+            return f"{above} AND {key} < {self.bounds[buckets.stop - 1]}"
+        return f"{above} OR {key} IS NULL"
+
+
+class Side:
+    """One input of a split operator, ready to give the rows of any run of buckets."""
+
+    def __init__(self, op: Op, key: str, partitioner: Partitioner) -> None:
+        """`key` is SQL over the columns of `op`."""
+        self._columns, self._partitioner = op.columns, partitioner
+        self._key = key if key in op.columns else fresh()
+        self._op = op if key in op.columns else extend(op, {self._key: sql(key)})
+        self.shuffled: Scan | None = None
+
+    def shuffle(self, context: Context, goal: Goal) -> Scan:
+        name = fresh()
+        routed = extend(self._op, {name: sql(f"CAST({self._partitioner.bucket(self._key)} AS USMALLINT)", "hash")})
+        buckets = Buckets(name, self._partitioner.count)
+        self.shuffled = context.store(select(routed, [*self._columns, name]), goal, buckets)
+        return self.shuffled
+
+    def take(self, buckets: range, share: float) -> Op:
+        """`share` is the part of the rows expected in these buckets; a shuffle has counted them instead."""
+        if self.shuffled:
+            return replace(self.shuffled, source=stored_source(self.shuffled).in_buckets(buckets))
+        return select(where(self._op, self._partitioner.within(self._key, buckets), share), self._columns)
+
+    def weights(self, shares: Sequence[float]) -> list[float]:
+        """The bytes in each bucket."""
+        if self.shuffled:
+            width = shape(self.shuffled).width() + 1
+            return [rows * width for rows in stored_source(self.shuffled).bucket_rows()]
+        return [share * shape(self._op).bytes for share in shares]
+
+
+def prefers_rescan(op: Op, passes: int, goal: Goal) -> bool:
+    if goal.forced or goal.failures > 1 or not is_cheap(op):
+        return False
+    return (passes - 1) * scanned_bytes(op) <= _SHUFFLE_SCANS * (shape(op).bytes + shape(op).rows)
+
+
+def bucket_count(pieces: int, goal: Goal) -> int:
+    return min(pieces, 1 << 15) if goal.forced else min(pieces * BUCKETS_PER_PIECE, _MOST_BUCKETS)

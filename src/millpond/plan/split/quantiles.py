@@ -1,0 +1,166 @@
+"""Exact quantiles of more values than fit, by narrowing down.
+
+A sample puts bounds around each wanted rank. One pass counts the rows under each bound, which tells exactly between
+which two the rank lies. A second pass keeps just those rows, and a sort with an offset picks the value; that sort
+splits like any other, should the sample have misled. A value that repeats lands on a bound and needs no second pass.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from millpond.plan.expressions import Expr, Type, column, fresh, sql
+from millpond.plan.operators import (
+    Aggregate,
+    Call,
+    Filter,
+    Join,
+    Limit,
+    Op,
+    Project,
+    Sort,
+    SortKey,
+    call,
+    extend,
+    one_row,
+    select,
+    union,
+    where,
+)
+from millpond.plan.shapes import shape
+from millpond.plan.split.context import Context, over_samples
+from millpond.plan.split.goal import Goal
+from millpond.sqltext import literal
+
+_BLOCKS = 48
+# Distances from each wanted fraction at which bounds are set: close ones for a fair sample, far ones for a poor one.
+_MARGINS = (-0.06, -0.008, 0.008, 0.06)
+_MOST_BOUNDS = 24
+
+
+def can_narrow(function: str, value_type: Type) -> bool:
+    """Bounds travel as text, and `<` must order values as the aggregate does."""
+    name = value_type.name
+    if function == "mad":
+        return name in ("FLOAT", "DOUBLE", "DATE", "TIMESTAMP") or name.startswith("DECIMAL")
+    is_plain = not name.endswith(("]", ")")) or name.startswith("DECIMAL")
+    return is_plain and not value_type.collated_null and name not in ("VARIANT", "BIT", "TIME WITH TIME ZONE", "JSON")
+
+
+def narrowed(context: Context, op: Aggregate, goal: Goal) -> Op:
+    """For a keyless aggregate whose calls are quantiles of one column under one filter. Its input is settled."""
+    first = next(iter(op.calls.values()))
+    value = str(first.args[0].name)
+    rows = Filter(op.child, column(first.filter)) if first.filter else op.child
+    rows = select(where(rows, f"{value} IS NOT NULL", 1), [value])
+    if first.function == "mad":
+        return _mad(context, op, rows, goal)
+    fractions = {name: _fractions(context, c, goal) for name, c in op.calls.items()}
+    ranking = _Ranking(context, rows, [q for qs, _ in fractions.values() for q in qs], goal)
+    if not ranking.count:
+        return op.with_inputs(where(op.child, "false", 0))
+    picks = {
+        name: [_pick(op.calls[name].function, q, ranking.count) for q in qs] for name, (qs, _) in fractions.items()
+    }
+    found = ranking.values({rank for each in picks.values() for pick in each for rank in pick.ranks})
+    calls, flags, results = {}, {}, {}
+    for name, each in picks.items():
+        names = []
+        for pick in each:
+            flags[flag := fresh()] = sql(f"{ranking.rank} IN ({', '.join(map(str, pick.ranks))})")
+            calls[result := fresh()] = Call(op.calls[name].function, (column(value), *pick.args), filter=flag)
+            names.append(result)
+        results[name] = sql(f"[{', '.join(names)}]" if fractions[name][1] else names[0])
+    return Project(Aggregate(extend(found, flags), (), calls), results)
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """DuckDB's own function, given only the one or two values that matter, interpolates and rounds as it would."""
+
+    ranks: tuple[int, ...]
+    args: tuple[Expr, ...]
+
+
+def _pick(function: str, fraction: float, count: int) -> _Pick:
+    descending, q = fraction < 0, abs(fraction)
+    exact = (count - 1) * q
+    ranks, weight = {math.floor(exact), math.ceil(exact)}, exact - math.floor(exact)
+    if function == "quantile_disc":
+        ranks, weight = {max(1, count - math.floor(count - count * q)) - 1}, 0
+    args = () if function == "median" else (sql(f"'{-weight if descending else weight!r}'::DOUBLE"),)
+    return _Pick(tuple(count - 1 - rank if descending else rank for rank in ranks), args)
+
+
+def _fractions(context: Context, quantile: Call, goal: Goal) -> tuple[list[float], bool]:
+    """The call's fractions, and whether it returns a list. A negative one counts from the top."""
+    if len(quantile.args) == 1:
+        return [0.5], False
+    ((given,),) = context.rows(Project(one_row(), {fresh(): quantile.args[1]}), goal)
+    return ([float(q) for q in given], True) if isinstance(given, list | tuple) else ([float(given)], False)
+
+
+class _Ranking:
+    def __init__(self, context: Context, rows: Op, fractions: Sequence[float], goal: Goal) -> None:
+        self._context, self._rows, self._goal = context, rows, goal
+        (self._value,) = rows.columns
+        self.rank = fresh()
+        self._bounds = self._sample_bounds(fractions)
+        tests = {fresh(): sql(f"{self._value} {op} {bound}", "<") for bound in self._bounds for op in ("<", "<=")}
+        counts = {fresh(): call("count_if", test) for test in tests} | {fresh(): call("count_star")}
+        (found,) = context.rows(Aggregate(Project(rows, tests), (), counts), goal)
+        # Region `2n` lies between bounds `n - 1` and `n`; region `2n + 1` is bound `n` itself.
+        self._ends = [int(end or 0) for end in found]
+        self.count = self._ends[-1]
+
+    def _sample_bounds(self, fractions: Sequence[float]) -> list[str]:
+        marks = sorted({min(1, max(0, (1 + q if q < 0 else q) + m)) for q in fractions or [0.5] for m in _MARGINS})
+        marks = marks[:: -(-len(marks) // _MOST_BOUNDS)]
+        size = self._goal.sample_rows(_BLOCKS, shape(self._rows).width())
+        blocks, _ = over_samples(self._rows, self._rows.columns, _BLOCKS, size)
+        quantiles = Call("quantile_disc", (column(self._value), sql(f"{marks}::DOUBLE[]")))
+        summary = Aggregate(union(blocks), (), {(name := fresh()): quantiles})
+        ((texts,),) = self._context.rows(Project(summary, {name: sql(f"{name}::VARCHAR[]")}), self._goal)
+        value_type = self._context.types(self._rows)[self._value]
+        return [value_type.cast(literal(text)) for text in dict.fromkeys(texts or ())]
+
+    def values(self, ranks: set[int]) -> Op:
+        """The values with these ranks, each beside its rank."""
+        regions = {rank: next(n for n, end in enumerate(self._ends) if rank < end) for rank in sorted(ranks)}
+        between = sorted({region for region in regions.values() if region % 2 == 0})
+        share = sum(self._size(region) for region in between) / max(1, shape(self._rows).rows)
+        wanted = where(self._rows, " OR ".join(f"({self._test(region)})" for region in between), share)
+        kept = self._context.store(wanted, self._goal) if between else None
+        parts: list[Op] = []
+        for rank, region in regions.items():
+            one: Op
+            if kept and region % 2 == 0:
+                inside = where(kept, self._test(region), self._size(region) / max(1, shape(kept).rows))
+                offset = rank - (self._ends[region] - self._size(region))
+                one = Limit(Sort(inside, (SortKey(self._value),)), 1, offset)
+            else:
+                one = Project(one_row(), {self._value: sql(self._bounds[region // 2])})
+            parts.append(extend(one, {self.rank: sql(f"{rank}::BIGINT")}))
+        return self._context.store_each(parts, self._goal)
+
+    def _size(self, region: int) -> int:
+        return self._ends[region] - (self._ends[region - 1] if region else 0)
+
+    def _test(self, region: int) -> str:
+        index = region // 2
+        above = f"{self._value} > {self._bounds[index - 1]}" if index else "true"
+        return f"{above} AND {self._value} < {self._bounds[index]}" if index < len(self._bounds) else above
+
+
+def _mad(context: Context, op: Aggregate, rows: Op, goal: Goal) -> Op:
+    """The median of the distances from the median."""
+    (value,) = rows.columns
+    middle, distance, result = fresh(), fresh(), fresh()
+    value_type = context.types(rows)[value]
+    is_time = value_type.name in ("DATE", "TIMESTAMP")
+    centre = context.store(Aggregate(rows, (), {middle: call("median", value)}), goal)
+    gap = f"abs(epoch_us({value}) - epoch_us({middle}))" if is_time else f"abs({value} - {middle})"
+    distances = Project(Join(rows, centre, "inner"), {distance: sql(gap)})
+    median = Aggregate(distances, (), {result: call("median", distance)})
+    answer = f"make_timestamp({result}::BIGINT) - make_timestamp(0)" if is_time else result
+    return Project(median, {name: sql(t.cast(answer)) for name, t in context.types(op).items()})

@@ -1,0 +1,59 @@
+"""What to try next with a piece that has run out of memory, and when to give up."""
+
+from dataclasses import dataclass, replace
+
+from millpond.plan.memory import needs, plan_need
+from millpond.plan.operators import ROW_WISE, Op, Opaque, Scan, Whole
+from millpond.plan.shapes import shape
+from millpond.plan.split.goal import Goal
+
+# A piece that failed is taken to need this many budgets, whatever was predicted.
+_OVERRUN = 3
+# Rows in a batch, in the order tried, once it seems that the rows themselves are what is too large.
+_BATCH_ROWS = (32, 1)
+# Each failure has split the piece at least fourfold, so this many mean that splitting does not help.
+_MOST_FAILURES = 6
+# An estimate that is out by more than this does not even say which operator is to blame.
+_MOST_CORRECTION = 16
+
+
+@dataclass(frozen=True)
+class Culprit:
+    operator: str
+    reason: str
+    predicted: float
+
+
+def escalate(piece: Op, goal: Goal) -> Goal | Culprit:
+    """A stricter goal for the piece, or else the operator to blame."""
+    state = plan_need(piece).state
+    blocking = [op for op, need in needs(piece) if need.state or isinstance(op, Opaque)]
+    stuck = next((op for op in piece.walk() if isinstance(op, Whole | Opaque)), None)
+    failures = goal.failures + 1
+    if stuck and goal.failures and _stands_alone(piece):
+        operator = stuck.child if isinstance(stuck, Whole) else stuck
+        return Culprit(operator.label, stuck.reason, plan_need(piece).total(1))
+    if failures >= _MOST_FAILURES or goal.batch_rows == 1 or (not blocking and goal.failures and _is_one_row(piece)):
+        largest, need = max(needs(piece), key=lambda pair: pair[1].total(1))
+        return Culprit(largest.label, "a single row or value is too large", need.total(1))
+    scale = _OVERRUN * goal.capacity / max(state, 1)
+    is_mystery = scale > goal.scale * _MOST_CORRECTION
+    batch_rows = goal.batch_rows
+    if not blocking or failures > (1 if is_mystery else 2):
+        batch_rows = next(rows for rows in _BATCH_ROWS if batch_rows is None or rows < batch_rows)
+    stricter = replace(goal, parts=1, forced=False, reserved=0, failures=failures, batch_rows=batch_rows)
+    if not blocking:
+        return stricter
+    if is_mystery:  # split every operator, and learn the real sizes from the shuffles
+        return replace(stricter, parts=_OVERRUN + 1, forced=True, scale=goal.scale * 2)
+    return replace(stricter, scale=max(scale, goal.scale * 2))
+
+
+def _stands_alone(piece: Op) -> bool:
+    while isinstance(piece, ROW_WISE):
+        piece = piece.child
+    return isinstance(piece, Whole | Opaque)
+
+
+def _is_one_row(piece: Op) -> bool:
+    return all(shape(scan).rows <= 1 for scan in piece.walk() if isinstance(scan, Scan))

@@ -1,0 +1,118 @@
+"""Which rule splits which operator, and the rules that are only a few lines long."""
+
+from dataclasses import replace
+
+from millpond.plan.memory import own_need
+from millpond.plan.operators import (
+    ROW_WISE,
+    Aggregate,
+    Join,
+    Limit,
+    Op,
+    Opaque,
+    Project,
+    Scan,
+    SetOperation,
+    Shared,
+    Sort,
+    Union,
+    Whole,
+    Window,
+)
+from millpond.plan.prune import prune
+from millpond.plan.repeatable import is_cheap, pipeline_scan
+from millpond.plan.split.aggregate import split_aggregate
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal
+from millpond.plan.split.join import split_join
+from millpond.plan.split.set_operation import split_set_operation
+from millpond.plan.split.sort import split_limit, split_sort
+from millpond.plan.split.window import split_window
+
+
+def divide(context: Context, op: Op, goal: Goal) -> list[Op]:
+    if not goal.forced and goal.parts_for(op) == 1 and goal.fits(op) and not _has_fixed_pieces(op):
+        return [op]
+    if any(isinstance(below, Shared) for below in op.walk()):
+        return divide(context, prune(_with_shared_stored(context, op, goal, {}), op.columns), goal)
+    if isinstance(op, ROW_WISE):
+        return [op.with_inputs(piece) for piece in divide(context, op.child, goal)]
+    if goal.reserved > goal.capacity / 2 and op.inputs and not isinstance(op, Union):
+        return divide(context, context.store(op, goal), goal)  # too little is left to run it in the same task
+    match op:
+        case Scan():
+            return [replace(op, source=part) for part in op.source.divide(goal.parts_for(op))]
+        case Union():
+            return context.divide_all(op.parts, replace(goal, parts=1, forced=False) if op.is_split else goal)
+        case Aggregate():
+            return split_aggregate(context, op, goal)
+        case Join():
+            return split_join(context, op, goal)
+        case Window():
+            return split_window(context, op, goal)
+        case Sort():
+            return split_sort(context, op, goal)
+        case Limit():
+            return split_limit(context, op, goal)
+        case SetOperation():
+            return split_set_operation(context, op, goal)
+        case Whole():
+            return [op.with_inputs(_alone(context, op.child, goal))]
+        case Opaque():
+            return [_alone(context, op, goal)]
+    raise TypeError(op)
+
+
+def with_readable_scans(context: Context, op: Op, goal: Goal) -> Op:
+    """Store the scans that DuckDB cannot read as they are.
+
+    A Parquet row group may not fit at all; and DuckDB's own readers give 2,048 rows at a time, where only Arrow
+    inputs can be fed in shorter batches.
+    """
+    done: dict[Op, Op] = {}
+    for old in op.walk():
+        done[old] = old.with_inputs(*(done[child] for child in old.inputs)) if old.inputs else old
+        if isinstance(old, Scan) and not old.source.is_arrow:
+            if is_unreadable(old, goal):
+                done[old] = unpacked(context, old, goal) or old
+            elif goal.batch_rows and old.source.rows > 1:
+                done[old] = context.store(old, replace(goal, batch_rows=None, failures=0, scale=1))
+        elif all(done[child] is child for child in old.inputs):
+            done[old] = old
+    return done[op]
+
+
+def is_unreadable(op: Scan, goal: Goal) -> bool:
+    return own_need(op).buffers > goal.capacity * 0.6
+
+
+def unpacked(context: Context, op: Scan, goal: Goal) -> Op | None:
+    sources = op.source.unpacked(list(op.fields.values()))
+    return context.store_each([replace(op, source=source) for source in sources], goal) if sources else None
+
+
+def _has_fixed_pieces(op: Op) -> bool:
+    while isinstance(op, ROW_WISE):
+        op = op.child
+    return isinstance(op, Union) and op.is_split
+
+
+def _alone(context: Context, op: Op, goal: Goal) -> Op:
+    """An operator that cannot be split gets a task's memory to itself."""
+    return op.with_inputs(*(child if pipeline_scan(child) else context.store(child, goal) for child in op.inputs))
+
+
+def _with_shared_stored(context: Context, op: Op, goal: Goal, done: dict[Op, Op]) -> Op:
+    """A shared subplan runs once. One that only names columns of a file is cheaper to read again than to store."""
+    if op not in done:
+        new = op.with_inputs(*(_with_shared_stored(context, child, goal, done) for child in op.inputs))
+        if isinstance(new, Shared):
+            only_reads = all(_only_renames(below) for below in new.child.walk()) and is_cheap(new.child)
+            done[op] = new.child if only_reads else context.store(prune(new.child, new.columns), goal)
+        else:
+            done[op] = new if op.inputs else op
+    return done[op]
+
+
+def _only_renames(op: Op) -> bool:
+    return isinstance(op, Scan) or (isinstance(op, Project) and all(expr.name for expr in op.items.values()))

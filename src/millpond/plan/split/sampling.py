@@ -1,0 +1,40 @@
+"""What a sample says about a key: how many rows share a value, and which values are hot."""
+
+from dataclasses import dataclass
+
+from millpond.plan.expressions import column, fresh, sql
+from millpond.plan.operators import Aggregate, Call, Op, Project, call, extend, union
+from millpond.plan.split.context import Context, over_samples
+from millpond.plan.split.goal import Goal
+
+_BLOCKS = 16
+_BLOCK_ROWS = 16_384
+_MOST_HOT = 32
+
+
+@dataclass(frozen=True)
+class KeySample:
+    rows: float
+    groups: float
+    #: The most frequent hashes, each with its share of the rows.
+    frequent: tuple[tuple[int, float], ...]
+
+
+def sample_keys(context: Context, op: Op, keys: tuple[str, ...], key_hash: str, goal: Goal) -> KeySample:
+    """`op` must be cheap, and `key_hash` is SQL over `keys`."""
+    parts, covered = over_samples(op, list(dict.fromkeys(keys)), _BLOCKS, _BLOCK_ROWS)
+    value, block, rows, blocks, once, twice = (fresh() for _ in range(6))
+    tagged = union([Project(part, {value: sql(key_hash), block: sql(str(n))}) for n, part in enumerate(parts)])
+    per_block = Aggregate(tagged, (value, block), {(count := fresh()): call("count_star")})
+    per_key = Aggregate(per_block, (value,), {rows: call("sum", count), blocks: call("count_star")})
+    flagged = extend(per_key, {once: sql(f"{blocks} = 1"), twice: sql(f"{blocks} = 2")})
+    top = sql(str(_MOST_HOT))
+    figures = [call("sum", rows), call("count_star"), call("count_if", once), call("count_if", twice)]
+    figures += [Call("arg_max", (column(value), column(rows), top)), Call("max", (column(rows), top))]
+    summary = Aggregate(flagged, (), {fresh(): figure for figure in figures})
+    ((total, seen, singles, doubles, hashes, counts),) = context.rows(summary, goal)
+    if not total:
+        return KeySample(0, 1, ())
+    # Chao's estimator, counting blocks rather than rows, since equal keys often lie together.
+    unseen = min(singles * singles / (2 * doubles + 1), singles * (1 / covered - 1))
+    return KeySample(total / covered, seen + unseen, tuple((h, n / total) for h, n in zip(hashes, counts, strict=True)))

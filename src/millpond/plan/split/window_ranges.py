@@ -1,0 +1,48 @@
+"""What the algorithms for a window over one huge partition share: its rows, cut into ranges of the window's order."""
+
+from dataclasses import dataclass, replace
+
+from millpond.plan.memory import own_need
+from millpond.plan.operators import Call, Scan, Window
+from millpond.plan.split.context import Context, stored_source
+from millpond.plan.split.goal import Goal
+from millpond.plan.split.ranges import by_range, scans
+
+RANKS = ("rank", "dense_rank", "percent_rank", "cume_dist")
+#: Functions that look at a row's place in the partition and ignore the frame.
+PLACES = ("row_number", "ntile", "lag", "lead")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    rows: Scan
+    #: The stretches, this one among them, that together hold one run of tied rows; or just this one.
+    peers: range
+
+    @property
+    def count(self) -> int:
+        return stored_source(self.rows).rows
+
+
+def sees_ties(call: Call) -> bool:
+    """Whether the result depends on the order among rows that tie."""
+    by_rows = call.frame is not None and call.frame.unit == "ROWS"
+    return call.function in PLACES or (by_rows and call.function not in RANKS)
+
+
+def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True) -> list[Stretch]:
+    """Tied rows keep their stored order, so a run of them that is too long can be cut anywhere."""
+    count = goal.count(op, own_need(op).state)
+    if op.order:
+        pieces = by_range(context, [(op.child, op.order)], count, goal, shuffle=True)
+        ranges = list(zip(scans(pieces), (piece.is_tied for piece in pieces), strict=True))
+    else:
+        ranges = [(context.stored(op.child, goal), True)]
+    total = max(1, sum(stored_source(scan).rows for scan, _ in ranges))
+    found: list[Stretch] = []
+    for scan, is_tied in ranges:
+        source = stored_source(scan)
+        parts = source.divide(round(count * source.rows / total)) if is_tied and cut_ties else [source]
+        peers = range(len(found), len(found) + len(parts))
+        found += [Stretch(replace(scan, source=part), peers) for part in parts]
+    return found

@@ -1,0 +1,89 @@
+"""What the scheduler is told, and the instructions that it returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from millpond.events import Event, Stage
+from millpond.tasks import Failure, Result
+from millpond.worker.messages import Order, Report
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job with what scheduling needs to know of it. The shard that it stores has the task's own number."""
+
+    id: int
+    query: int
+    #: None for the planner's own questions, which go first and are left out of the events.
+    stage: Stage | None
+    payload: bytes
+    cpus: int
+    memory: int
+    #: The shards it reads. True marks one read by row position, which a recomputed copy would not match.
+    reads: Mapping[int, bool]
+    stores: bool = False
+    #: Whether running it again is sure to store the same rows.
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Submit:
+    task: Task
+
+
+@dataclass(frozen=True)
+class Release:
+    """No further task will be submitted that reads this shard."""
+
+    shard: int
+
+
+@dataclass(frozen=True)
+class EndQuery:
+    query: int
+
+
+@dataclass(frozen=True)
+class WorkerJoined:
+    worker: int
+    cpus: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class WorkerLeft:
+    worker: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkerSaid:
+    worker: int
+    report: Report
+
+
+Message = Submit | Release | EndQuery | WorkerJoined | WorkerLeft | WorkerSaid
+
+
+@dataclass(frozen=True)
+class Send:
+    worker: int
+    order: Order
+
+
+@dataclass(frozen=True)
+class Resolve:
+    """Tell whoever submitted the task how it ended. Each task is resolved exactly once."""
+
+    task: int
+    outcome: Result | Failure
+
+
+@dataclass(frozen=True)
+class QueryEnded:
+    """None of the query's tasks is running any more."""
+
+    query: int
+
+
+Instruction = Send | Resolve | QueryEnded | Event

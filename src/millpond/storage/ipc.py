@@ -1,0 +1,50 @@
+"""Reading users' Arrow IPC files and streams."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from millpond.errors import QueryError
+from millpond.tasks import IpcInput
+
+
+def ipc_schema(path: str) -> pa.Schema:
+    return _open(path).schema
+
+
+def read_ipc(source: IpcInput) -> Iterator[pa.RecordBatch]:
+    """The batches of the source's share. Files are mapped, so even one huge batch is not held in memory."""
+    schema = ipc_schema(source.paths[0])
+    for path in source.paths:
+        try:
+            for batch in _share(path, source.part, source.parts):
+                yield batch if batch.schema.equals(schema) else batch.select(schema.names).cast(schema)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, KeyError, OSError) as error:
+            raise QueryError(f"cannot read {path}: {error}") from None
+
+
+def _share(path: str, part: int, parts: int) -> Iterator[pa.RecordBatch]:
+    reader = _open(path)
+    is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+    if parts == 1:
+        yield from map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        return
+    count = reader.num_record_batches if is_file else sum(1 for _ in _open(path))
+    # Batch `n` covers `n * parts` to `(n + 1) * parts` on a scale where the share covers `count` steps.
+    low, high = part * count, (part + 1) * count
+    wanted = range(low // parts, -(-high // parts))
+    numbered = ((n, reader.get_batch(n)) for n in wanted) if is_file else zip(range(wanted.stop), reader, strict=False)
+    for number, batch in numbered:
+        start, stop = (batch.num_rows * min(max(edge - number * parts, 0), parts) // parts for edge in (low, high))
+        if start < stop:
+            yield batch.slice(start, stop - start)
+
+
+def _open(path: str) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
+    try:
+        file = pa.memory_map(path)
+        is_file = file.read(6) == b"ARROW1"
+        file.seek(0)
+        return pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
+    except (pa.ArrowInvalid, OSError) as error:
+        raise QueryError(f"cannot read {path}: {error}") from None

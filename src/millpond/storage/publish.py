@@ -1,0 +1,119 @@
+"""Putting finished output under its name, all at once.
+
+Tasks write into a hidden staging folder beside the output, so that publishing is a rename on one filesystem.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from pathlib import Path
+
+from millpond.errors import QueryError
+
+_PART = re.compile(r"part-(\d+)\.")
+_STAGING = ".millpond-staging-"
+
+
+class Mode(Enum):
+    """What becomes of output that is already there."""
+
+    CREATE = "create"
+    OVERWRITE = "overwrite"
+    APPEND = "append"
+    OVERWRITE_PARTITIONS = "overwrite_partitions"
+
+
+class Staging:
+    def __init__(self, target: Path, mode: Mode, *, is_folder: bool) -> None:
+        self.target = target.expanduser().resolve()
+        self.mode = mode
+        self._is_folder = is_folder
+        self._check()
+        # Missing parents are made only on publishing, so that a failed query leaves nothing behind.
+        beside = next(parent for parent in self.target.parents if parent.exists())
+        self.path = beside / f"{_STAGING}{uuid.uuid4().hex}"
+
+    def publish_file(self, file: Path) -> None:
+        with self._exclusive():
+            os.replace(file, self.target)
+
+    def publish_parts(self, files: Sequence[tuple[Path, Path]], suffix: str) -> None:
+        """Number the files in order, each inside the subfolder given with it, and publish them as one folder."""
+        with self._exclusive():
+            ready = self._kept({folder for folder, _ in files})
+            numbers = [int(found[1]) for path in ready.rglob("part-*") if (found := _PART.match(path.name))]
+            for number, (folder, file) in enumerate(files, max(numbers, default=-1) + 1):
+                (ready / folder).mkdir(parents=True, exist_ok=True)
+                os.rename(file, ready / folder / f"part-{number:06}{suffix}")
+            self._swap(ready)
+
+    def publish_tree(self, tree: Path) -> None:
+        """Publish a folder whose files already have their names."""
+        with self._exclusive():
+            ready = self._kept(set())
+            shutil.copytree(tree, ready, copy_function=os.replace, dirs_exist_ok=True)
+            self._swap(ready)
+
+    def _check(self) -> None:
+        target = self.target
+        if not target.exists():
+            return
+        if self._is_folder != target.is_dir() or not (target.is_dir() or target.is_file()):
+            raise QueryError(f"cannot write to {target}: it is not a {'folder' if self._is_folder else 'regular file'}")
+        if Path.cwd().is_relative_to(target):
+            raise QueryError(f"cannot replace {target}: it holds the working directory; name a folder inside it")
+        if self.mode is Mode.CREATE and (not self._is_folder or any(target.iterdir())):
+            raise QueryError(f"{target} already exists; replace it with --overwrite, or overwrite=True in Python")
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Keep other runs from publishing here meanwhile, or two appends would each lose the other's files."""
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        lock = os.open(self.target.parent, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # network filesystems cannot lock a folder
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            self._check()
+            yield
+        finally:
+            os.close(lock)
+
+    def _kept(self, written: set[Path]) -> Path:
+        """A new folder with links to the existing files that stay."""
+        ready = self.path / "ready"
+        if self.mode in (Mode.APPEND, Mode.OVERWRITE_PARTITIONS) and self.target.exists():
+            shutil.copytree(self.target, ready, symlinks=True, copy_function=_link)
+            if self.mode is Mode.OVERWRITE_PARTITIONS:
+                for folder in written:
+                    shutil.rmtree(ready / folder, ignore_errors=True)
+        ready.mkdir(exist_ok=True)
+        return ready
+
+    def _swap(self, ready: Path) -> None:
+        if self.target.exists():
+            (self.path / "target").symlink_to(self.target)
+            os.rename(self.target, self.path / "replaced")
+        os.rename(ready, self.target)
+        (self.path / "target").unlink(missing_ok=True)
+
+
+def abandon(staging: Path) -> None:
+    """Remove a staging folder, first putting the old output back if its run died between the two renames."""
+    if not staging.name.startswith(_STAGING):
+        return
+    target, replaced = staging / "target", staging / "replaced"
+    if target.is_symlink() and replaced.exists() and not target.exists():
+        os.rename(replaced, target.readlink())
+    shutil.rmtree(staging, ignore_errors=True)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # a filesystem without hard links
+        shutil.copy2(source, target)

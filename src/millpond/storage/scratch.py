@@ -1,0 +1,70 @@
+"""A session's scratch folder, and the removal of those whose owner died."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from millpond.errors import ConfigError
+from millpond.storage.publish import abandon
+
+_PREFIX = "millpond-session-"
+# The lock file marks a folder as Millpond's own. A later layout gets a new name, so that neither sweeps the other.
+_LOCK = "owner-v1.lock"
+
+
+class Scratch:
+    """Held by a lock that the kernel releases when the process ends, however it ends."""
+
+    def __init__(self, root: Path) -> None:
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _sweep(root)
+            self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
+            self._lock = os.open(self.path / "starting", os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            os.rename(self.path / "starting", self.path / _LOCK)  # no sweep ever sees it unlocked
+        except OSError as error:
+            raise ConfigError(f"cannot use the scratch folder {root}: {error.strerror}") from None
+
+    def new_folder(self, prefix: str) -> Path:
+        return Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.path))
+
+    def remember(self, staging: Path) -> None:
+        """Have a staging folder, which lies beside its output, cleaned up with this one."""
+        (self.path / f"staging{staging.name}").symlink_to(staging)
+
+    def forget(self, staging: Path) -> None:
+        (self.path / f"staging{staging.name}").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        remove(self.path)
+        os.close(self._lock)
+
+
+def remove(folder: Path) -> None:
+    """Delete a session's folder and what it left beside unfinished outputs."""
+    with contextlib.suppress(FileNotFoundError):
+        for link in list(folder.glob("staging*")):
+            abandon(link.readlink())
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def folder_bytes(folder: str | Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # its task is still running
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def _sweep(root: Path) -> None:
+    for lock in root.glob(f"{_PREFIX}*/{_LOCK}"):
+        # A held lock, another user's folder, or one that a second sweep just removed, are all left alone.
+        with contextlib.suppress(OSError), lock.open() as file:
+            if os.fstat(file.fileno()).st_uid == os.getuid():
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                remove(lock.parent)

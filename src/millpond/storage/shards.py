@@ -1,0 +1,152 @@
+"""Shards: the rows that one task stored, grouped into buckets.
+
+One file holds Arrow IPC record batches, then the schema, then an index of them, then a trailer that locates the
+index. Every part has a checksum, so that damaged data is an error and never an empty result. Shards live no longer
+than their query, so the layout needs no version.
+"""
+
+import os
+import shutil
+import struct
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest as checksum
+
+from millpond.tasks import Cause, Failure, Grant, Result, Segment, TaskError
+
+_ENTRY = struct.Struct("<qqqqQ")
+_TRAILER = struct.Struct("<qqQ")
+# A row's position is its shard's number followed by this many bits of its place in the file.
+_POSITION_BITS = 36
+
+
+class _Block(NamedTuple):
+    bucket: int
+    offset: int
+    size: int
+    rows: int
+    checksum: int
+
+
+class _Spillable:
+    """A file that starts in the worker's memory and moves to disk when it outgrows its room."""
+
+    def __init__(self, grant: Grant) -> None:
+        self._grant = grant
+        self._in_memory = grant.shard_memory is not None
+        self.file: BinaryIO = open(grant.shard_memory or grant.shard_path, "w+b")  # noqa: SIM115
+        self.size = 0
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self.size += len(data)
+        if self._in_memory and self.size > self._grant.shard_room:
+            with self.file as memory:
+                self.file, self._in_memory = open(self._grant.shard_path, "w+b"), False  # noqa: SIM115
+                memory.seek(0)
+                shutil.copyfileobj(memory, self.file)
+        if not self._in_memory and self.size > self._grant.disk:
+            raise TaskError(Failure(Cause.DISK, "intermediate data passed the disk budget"))
+        self.file.write(data)
+
+
+def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer_bytes: int) -> Result:
+    """Store a stream. With several buckets its last column routes the rows, and their order within each is kept."""
+    schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
+    blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
+    index, rows, column_bytes = bytearray(), [0] * buckets, [0] * len(schema)
+    target = _Spillable(grant)
+    try:
+        for number, (bucket, batch) in enumerate(blocks):
+            data = batch.serialize()
+            index += _ENTRY.pack(bucket, target.size, len(data), batch.num_rows, checksum(data))
+            target.write(data)
+            rows[bucket] += batch.num_rows
+            if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
+                column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
+        factor = target.size / max(1, sum(column_bytes))
+        header = schema.serialize().to_pybytes()
+        target.write(header + index + _TRAILER.pack(len(header), len(index), checksum(header + index)))
+    finally:
+        target.file.close()
+    sizes = tuple(int(size * factor) for size in column_bytes)
+    return Result(row_count=sum(rows), bucket_rows=tuple(rows), column_bytes=sizes, stored_bytes=target.size)
+
+
+def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    for batch in coalesce(batches, buffer_bytes):
+        last = batch.num_columns - 1
+        order = pc.array_sort_indices(batch.column(last))
+        runs = pc.run_end_encode(batch.column(last).take(order))
+        batch, start = batch.remove_column(last), 0
+        for bucket, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+            yield bucket, batch.take(order[start:stop])
+            start = stop
+
+
+def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Join neighbouring batches into ones of about `size` bytes."""
+    held: list[pa.RecordBatch] = []
+    total = 0
+
+    def joined() -> pa.RecordBatch:
+        batch = held[0] if len(held) == 1 else pa.concat_batches(held)
+        held.clear()
+        return batch
+
+    for batch in batches:
+        held.append(batch)
+        total += batch.get_total_buffer_size()
+        del batch
+        if total >= size:
+            total = 0
+            yield joined()
+    if held:
+        yield joined()
+
+
+class Shard:
+    """An open shard. It stays readable even if the worker moves it from memory to disk meanwhile."""
+
+    def __init__(self, number: int, path: str) -> None:
+        self._number = number
+        try:
+            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        except (FileNotFoundError, PermissionError, ProcessLookupError):
+            raise self._lost("is gone") from None
+        end = os.fstat(self._file.fileno()).st_size - _TRAILER.size
+        header, index, expected = _TRAILER.unpack(self._read(end, _TRAILER.size))
+        footer = self._read(end - header - index, header + index, expected)
+        self.schema = pa.ipc.read_schema(footer[:header])
+        self._blocks = [_Block(*entry) for entry in _ENTRY.iter_unpack(footer[header:])]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The segment's batches, each with the position of its first row."""
+        position, seen = self._number << _POSITION_BITS, 0
+        for block in self._blocks:
+            if block.bucket in segment.buckets:
+                start, stop = max(segment.start - seen, 0), min(segment.stop - seen, block.rows)
+                if start < stop:
+                    batch = pa.ipc.read_record_batch(self._read(block.offset, block.size, block.checksum), self.schema)
+                    yield position + start, batch.slice(start, stop - start)
+                seen += block.rows
+            position += block.rows
+        if seen < segment.stop:
+            raise self._lost("lacks rows")
+
+    def _read(self, offset: int, size: int, expected: int | None = None) -> pa.Buffer:
+        if offset < 0 or size <= 0:
+            raise self._lost("is damaged")
+        data = pa.allocate_buffer(size)
+        done = os.preadv(self._file.fileno(), [data], offset)
+        if done != size or (expected is not None and checksum(data) != expected):
+            raise self._lost("is damaged")
+        return data
+
+    def _lost(self, how: str) -> TaskError:
+        return TaskError(Failure(Cause.LOST, f"intermediate data {how}", self._number))

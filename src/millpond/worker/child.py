@@ -1,0 +1,81 @@
+"""An executor, as its worker sees it."""
+
+import contextlib
+import os
+import shutil
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from millpond.executor.ceiling import ENVIRONMENT
+from millpond.processes import anonymous_bytes, spawn
+from millpond.storage.scratch import folder_bytes
+from millpond.tasks import Cause, Failure, Grant
+from millpond.worker.messages import Run
+
+
+@dataclass
+class Attempt:
+    order: Run
+    grant: Grant
+    memory_file: int | None
+    peak_bytes: int = 0
+    peak_disk_bytes: int = 0
+
+
+class Child:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._log = folder.with_suffix(".log")
+        folder.mkdir()
+        with self._log.open("wb") as log:
+            self._process, self.channel = spawn("millpond.executor", ENVIRONMENT, log)
+        self._probe = psutil.Process(self._process.pid)
+        self.is_ready = False
+        self.attempt: Attempt | None = None
+        self.memory_bytes = 0
+        self.disk_bytes = 0
+
+    def measure_memory(self) -> int:
+        """Its own memory, and that of the shard it is writing."""
+        self.memory_bytes = anonymous_bytes(self._probe)
+        if self.attempt:
+            self.attempt.peak_bytes = max(self.attempt.peak_bytes, self.memory_bytes)
+            if self.attempt.memory_file is not None:
+                return self.memory_bytes + os.fstat(self.attempt.memory_file).st_size
+        return self.memory_bytes
+
+    def measure_disk(self) -> int:
+        """What it has spilled, and the shard it is writing."""
+        if not self.attempt:
+            return 0
+        self.disk_bytes = folder_bytes(self.folder)
+        self.attempt.peak_disk_bytes = max(self.attempt.peak_disk_bytes, self.disk_bytes)
+        with contextlib.suppress(FileNotFoundError):
+            return self.disk_bytes + os.path.getsize(self.attempt.grant.shard_path)
+        return self.disk_bytes
+
+    def clear_folder(self) -> None:
+        """DuckDB keeps its spill folder open, and empties it itself."""
+        for entry in self.folder.iterdir():
+            if entry.is_file():
+                entry.unlink()
+
+    def cause_of_death(self) -> Failure:
+        status = self._process.wait()
+        said = self._log.read_bytes()[:2000].decode(errors="replace").strip()
+        how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
+        # Not every library survives a failed allocation: some abort, or follow the null pointer.
+        at_ceiling = self.attempt is not None and self.attempt.peak_bytes > 0.8 * self.attempt.grant.ceiling
+        if status != -signal.SIGKILL and (at_ceiling or "alloc" in said or "MemoryError" in said):
+            return Failure(Cause.MEMORY, f"the executor ended with {how} at its memory ceiling")
+        return Failure(Cause.CRASH, f"the executor ended with {how}" + (f": {said}" if said else ""))
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self.channel.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._log.unlink(missing_ok=True)

@@ -1,0 +1,201 @@
+"""The worker's one loop: take orders, hear from executors, and climb the memory ladder between the two."""
+
+import itertools
+import os
+import time
+from collections import deque
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+import psutil
+
+from millpond.config import CLIENT_BYTES, EXECUTOR_BYTES
+from millpond.processes import anonymous_bytes
+from millpond.sizes import MiB, format_size
+from millpond.tasks import Cause, Failure, Grant, Result
+from millpond.worker.child import Attempt, Child
+from millpond.worker.ladder import Ladder
+from millpond.worker.messages import Drop, Ended, Order, Run, Start, Stop, Usage
+from millpond.worker.store import Store, shared_path
+
+_BUSY_SECONDS = 0.02
+_IDLE_SECONDS = 0.2
+_REPORT_SECONDS = 0.2
+# An idle executor above this has leaked or fragmented; a new one costs less than the memory it withholds.
+_LARGEST_IDLE_EXECUTOR = EXECUTOR_BYTES + 28 * MiB
+
+
+class OverLimit(Exception):
+    """The main process itself is over the kill threshold, and only a restart frees its memory."""
+
+
+class Worker:
+    def __init__(self, client: Connection, start: Start) -> None:
+        self._client, self._config = client, start.config
+        self._folder = Path(start.folder)
+        self._ladder = Ladder(start.config)
+        self._store = Store(self._folder)
+        self._self, self._parent = psutil.Process(), psutil.Process(os.getppid())
+        self._numbers = itertools.count()
+        self._children: list[Child] = []
+        self._waiting: deque[Run] = deque()
+        self._fixed = self._used = self._peak = self._spilled = 0
+        self._reported = 0.0
+
+    def serve(self) -> None:
+        """Run until the client closes its channel or dies."""
+        try:
+            self._spawn()
+            while os.getppid() == self._parent.pid:  # a fork of the client can keep the channel open after it
+                channels = [self._client, *(child.channel for child in self._children)]
+                ready = wait(channels, _BUSY_SECONDS if self._running() else _IDLE_SECONDS)
+                for child in [child for child in self._children if child.channel in ready]:
+                    self._hear(child)
+                if self._client in ready:
+                    self._obey(self._client.recv())
+                self._watch()
+                self._start_waiting()
+        except (EOFError, ConnectionError):
+            pass
+        finally:
+            for child in self._children:
+                child.end()
+
+    def _running(self) -> list[tuple[Child, Attempt]]:
+        return [(child, child.attempt) for child in self._children if child.attempt]
+
+    def _spawn(self) -> None:
+        self._children.append(Child(self._folder / f"executor-{next(self._numbers)}"))
+
+    def _obey(self, order: Order) -> None:
+        match order:
+            case Run():
+                self._waiting.append(order)
+            case Drop():
+                self._store.drop(order.path)
+            case Stop():
+                cancelled = Failure(Cause.CANCELLED, "cancelled")
+                for run in [run for run in self._waiting if (run.task, run.attempt) == (order.task, order.attempt)]:
+                    self._waiting.remove(run)
+                    self._client.send(Ended(run.task, run.attempt, cancelled))
+                for child, attempt in self._running():
+                    if (attempt.order.task, attempt.order.attempt) == (order.task, order.attempt):
+                        self._replace(child, cancelled)
+
+    def _hear(self, child: Child) -> None:
+        try:
+            message = child.channel.recv()
+        except (EOFError, OSError):
+            failure = child.cause_of_death()
+            if not child.is_ready and self._waiting:  # it cannot start, and must not be tried for ever
+                run = self._waiting.popleft()
+                self._client.send(Ended(run.task, run.attempt, failure))
+            self._replace(child, failure, respawn=child.is_ready)
+            return
+        if message is None:
+            child.is_ready = True
+            return
+        outcome, is_sound = message
+        child.measure_memory()
+        if not is_sound or child.memory_bytes > _LARGEST_IDLE_EXECUTOR:
+            self._replace(child, outcome)
+        else:
+            child.clear_folder()
+            self._finish(child, outcome)
+
+    def _replace(self, child: Child, outcome: Result | Failure, *, respawn: bool = True) -> None:
+        child.end()
+        self._children.remove(child)
+        self._finish(child, outcome)
+        if respawn and not self._children:
+            self._spawn()
+
+    def _finish(self, child: Child, outcome: Result | Failure) -> None:
+        attempt, child.attempt = child.attempt, None
+        if attempt is None:
+            return
+        order, path = attempt.order, attempt.grant.shard_path
+        stored = order.stores and isinstance(outcome, Result)
+        if stored:
+            self._store.accept(path, attempt.memory_file)
+        else:
+            self._store.drop(path)
+            if attempt.memory_file is not None:
+                os.close(attempt.memory_file)
+        self._spilled += attempt.peak_disk_bytes
+        self._measure()
+        self._report()
+        self._client.send(Ended(order.task, order.attempt, outcome, path if stored else None, attempt.peak_bytes))
+
+    def _start_waiting(self) -> None:
+        while self._waiting:
+            order = self._waiting[0]
+            self._store.spill(self._ladder.data_room(order.need + sum(a.order.need for _, a in self._running())))
+            # A pause never becomes a stall: with nothing running, waiting would free nothing.
+            if self._running() and self._measure() >= self._ladder.pause:
+                return
+            idle = [child for child in self._children if not child.attempt]
+            if not idle:
+                self._spawn()
+            ready = [child for child in idle if child.is_ready]
+            if not ready:
+                return
+            self._begin(ready[0], self._waiting.popleft())
+
+    def _begin(self, child: Child, order: Run) -> None:
+        for path in order.locations.values():
+            self._store.touch(path)
+        self._measure()
+        others = self._fixed + sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
+        allowed = self._ladder.allowance(
+            order.memory, order.need, stores=order.stores, managed=self._store.memory_bytes, others=others
+        )
+        memory_file = self._store.new_memory_file() if allowed.shard_room else None
+        grant = Grant(
+            threads=order.cpus,
+            memory=allowed.memory,
+            ceiling=allowed.ceiling,
+            disk=self._config.disk_budget - self._store.disk_bytes,
+            folder=str(child.folder),
+            shard_path=str(self._folder / f"{order.task}.{order.attempt}"),
+            shard_memory=None if memory_file is None else shared_path(memory_file),
+            shard_room=allowed.shard_room,
+            locations=order.locations,
+        )
+        child.attempt = Attempt(order, grant, memory_file)
+        try:
+            child.channel.send((order.payload, grant))
+        except OSError:
+            self._replace(child, child.cause_of_death())
+
+    def _measure(self) -> int:
+        client = anonymous_bytes(self._parent) if self._config.covers_client else CLIENT_BYTES
+        self._fixed = anonymous_bytes(self._self) + client // self._config.workers
+        self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
+        self._peak = max(self._peak, self._used)
+        return self._used
+
+    def _watch(self) -> None:
+        ladder, store = self._ladder, self._store
+        if self._measure() >= ladder.kill:
+            self._kill()
+        if self._used >= ladder.spill:
+            store.spill(store.memory_bytes - (self._used - ladder.target))
+        store.spill(ladder.target)
+        if self._running() and time.monotonic() - self._reported >= _REPORT_SECONDS:
+            self._report()
+
+    def _kill(self) -> None:
+        if anonymous_bytes(self._self) + EXECUTOR_BYTES >= self._ladder.kill:
+            raise OverLimit
+        if running := self._running():
+            child, _ = max(running, key=lambda pair: pair[0].memory_bytes - pair[1].grant.memory)
+            held = format_size(child.memory_bytes)
+            self._replace(child, Failure(Cause.MEMORY, f"the executor was killed at {held}, to keep the limit"))
+
+    def _report(self) -> None:
+        store = self._store
+        disk = store.disk_bytes + sum(child.measure_disk() for child in self._children)
+        spilled = self._spilled + store.spilled_bytes + sum(a.peak_disk_bytes for _, a in self._running())
+        self._client.send(Usage(self._used, self._peak, store.memory_bytes, disk, spilled))
+        self._peak, self._reported = 0, time.monotonic()

@@ -1,0 +1,65 @@
+"""What a worker is told and what it answers. Every message about a task names the attempt."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from millpond.config import Config
+from millpond.tasks import Failure, Result
+
+
+@dataclass(frozen=True)
+class Start:
+    config: Config
+    session_folder: str
+    #: The worker's own folder, inside the session's.
+    folder: str
+
+
+@dataclass(frozen=True)
+class Run:
+    task: int
+    attempt: int
+    #: The pickled job; the worker passes it on unopened.
+    payload: bytes
+    cpus: int
+    #: The task's share of the worker's capacity, and how much of it the task is predicted to use.
+    memory: int
+    need: int
+    stores: bool
+    locations: Mapping[int, str]
+
+
+@dataclass(frozen=True)
+class Stop:
+    task: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Drop:
+    path: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    task: int
+    attempt: int
+    outcome: Result | Failure
+    #: Where its shard is, if it stored one.
+    path: str | None = None
+    peak_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The fields are those of `events.MemorySampled`."""
+
+    used: int
+    peak: int
+    managed: int
+    disk: int
+    spilled: int
+
+
+Order = Run | Stop | Drop
+Report = Ended | Usage
