@@ -5,10 +5,12 @@ not is run from its plan.
 """
 
 import logging
+import math
 import os
 import re
+import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from millpond.engine.execution import DataLost, Execution, error_for
 from millpond.engine.sinks import RowsSink, Sink
@@ -36,6 +38,8 @@ log = logging.getLogger("millpond")
 
 # Runs of a query whose irreplaceable intermediate data was lost each time.
 _MOST_RUNS = 4
+# A plan this young was made for this very run, in the same line of the user's program.
+_FRESH_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class _Analysis:
     stamps: tuple[FileStamp, ...]
     reads_catalog: bool
     version: int
+    time: float = field(default_factory=time.monotonic)
 
     def is_current(self, state: State) -> bool:
         try:
@@ -125,8 +130,11 @@ class Query:
 
     def _attempt(self, execution: Execution, sink: Sink, streams: bool) -> Iterator[Result]:
         goal, earlier = self._goal(), self._checked
-        if earlier and earlier.is_current(self._state) and self._runs_as_written(earlier, sink, goal, streams):
-            analysis = earlier  # it runs as text, so only the decision is reused, and no frozen instant or file list
+        self._checked = None if earlier is None else replace(earlier, time=-math.inf)
+        # An old plan holds an old instant and file list. Run as written, the query uses nothing of it but the decision.
+        is_fresh = earlier is not None and time.monotonic() - earlier.time < _FRESH_SECONDS
+        if earlier and earlier.is_current(self._state) and (is_fresh or self._runs_as_written(earlier, sink, goal, streams)):
+            analysis = earlier
         else:
             analysis = self._analyse(self._text())
         failure = None
@@ -181,8 +189,7 @@ class Query:
         return Goal(config.capacity, config.threads_per_worker, parts, forced)
 
     def _fits(self, analysis: _Analysis, goal: Goal) -> bool:
-        op = analysis.plan.op
-        return analysis.is_text or (not goal.forced and goal.parts_for(op) == 1 and goal.fits(op))
+        return analysis.is_text or goal.is_met_by(analysis.plan.op)
 
     def _runs_as_written(self, analysis: _Analysis, sink: Sink, goal: Goal, streams: bool) -> bool:
         op = analysis.plan.op

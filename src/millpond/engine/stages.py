@@ -84,7 +84,7 @@ class Stages(Context):
     def store(self, op: Op, goal: Goal, buckets: Buckets | None = None) -> Scan:
         routing = [buckets.column] if buckets and buckets.count > 1 else []
         types = {name: t for name, t in self.types(op).items() if not buckets or name != buckets.column}
-        values = [f"CAST({t.cast(name)} AS {wire_type(t.name)}) AS {name}" for name, t in types.items()]
+        values = [f"{_for_the_wire(name, t)} AS {name}" for name, t in types.items()]
         items = ", ".join([select_list(values), *routing])
         output = ToShard(buckets.count if buckets else 1, not any(_BLOB_LIKE.search(t.name) for t in types.values()))
 
@@ -170,6 +170,12 @@ class Stages(Context):
         job = target.deliver(sized(self._job(op, needs), op, goal), op, goal)
         memory = stage.predicted_bytes
         return self._execution.submit(job, stage, memory=memory, reads=needs.shards, repeatable=is_repeatable(op))
+
+
+def _for_the_wire(name: str, column_type: Type) -> str:
+    """Every piece is cast to the stage's own types, which a union's parts need not have."""
+    value, wire = f"CAST({name} AS {column_type.name})", wire_type(column_type.name)
+    return value if wire == column_type.name else f"CAST({value} AS {wire})"
 
 
 def sized(job: Job, op: Op, goal: Goal) -> Job:

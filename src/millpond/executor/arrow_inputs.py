@@ -31,11 +31,14 @@ class ArrowSource(ArrowScanSource):
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__()
+
     def rows(self) -> int | None:
         return self._count
 
     def stream(self, columns: Sequence[int] | None, filters: Sequence[object]) -> tuple[object, bool]:
-        return pa.RecordBatchReader.from_batches(self._schema, self._batches()).__arrow_c_stream__(), False
+        return self.__arrow_c_stream__(), False
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:

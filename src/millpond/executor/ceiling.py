@@ -37,12 +37,16 @@ def ceiling(size: int) -> Iterator[None]:
         yield
         return
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = size + _process.memory_info().data - anonymous_bytes(_process)
+    limit = size + _process.memory_info().data - resident_bytes()
     resource.setrlimit(resource.RLIMIT_DATA, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
     try:
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def resident_bytes() -> int:
+    return anonymous_bytes(_process)
 
 
 def trim_heap() -> None:

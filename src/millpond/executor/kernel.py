@@ -27,16 +27,11 @@ class Kernel:
         )
         self._settings: tuple[str, ...] = ()
         self._limits: dict[str, str] = {}
+        self._tuned: dict[str, str] = {}
+        self._untuned: dict[str, str] = {}
 
     def execute(self, sql: str) -> None:
         self.connection.execute(sql).fetchall()
-
-    def limit(self, limits: Mapping[str, str]) -> None:
-        """Set the limits that Millpond owns; they stay until changed."""
-        for name, value in limits.items():
-            if self._limits.get(name) != value:
-                self.execute(f"SET {name} = {literal(value)}")
-                self._limits[name] = value
 
     def adopt(self, environment: Environment) -> None:
         """Take on the session's settings. They are a log that only grows, so usually nothing is left to apply."""
@@ -45,17 +40,27 @@ class Kernel:
             self.connection.close()
             self._connect()
         for statement in environment.settings[len(self._settings) :]:
+            self.tune({})
+            self._untuned.clear()
             self.execute(statement)
             self._settings += (statement,)
 
-    @contextlib.contextmanager
-    def tuned(self, tuning: Mapping[str, str]) -> Iterator[None]:
-        with contextlib.ExitStack() as undo:
-            for name, value in tuning.items():
-                before = self.connection.execute(f"SELECT current_setting('{name}')::VARCHAR").fetchall()[0][0]
+    def limit(self, limits: Mapping[str, str]) -> None:
+        """Set the limits that Millpond owns."""
+        self._set(limits, self._limits)
+
+    def tune(self, tuning: Mapping[str, str]) -> None:
+        """Set these for one job, and put all that earlier jobs changed back to the session's values."""
+        for name in tuning.keys() - self._untuned.keys():
+            (self._untuned[name],) = self.connection.execute(f"SELECT current_setting('{name}')::VARCHAR").fetchall()[0]
+            self._tuned[name] = self._untuned[name]
+        self._set({**self._untuned, **tuning}, self._tuned)
+
+    def _set(self, wanted: Mapping[str, str], current: dict[str, str]) -> None:
+        for name, value in wanted.items():
+            if current.get(name) != value:
                 self.execute(f"SET {name} = {literal(value)}")
-                undo.callback(self.execute, f"SET {name} = {literal(before)}")
-            yield
+                current[name] = value
 
     @contextlib.contextmanager
     def attached(self, environment: Environment) -> Iterator[None]:

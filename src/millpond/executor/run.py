@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from millpond.errors import QueryError
-from millpond.executor.ceiling import ceiling, trim_heap
+from millpond.executor.ceiling import ceiling, resident_bytes, trim_heap
 from millpond.executor.failures import classify
 from millpond.executor.kernel import Kernel
 from millpond.executor.outputs import buffer_bytes, produce
@@ -21,6 +21,9 @@ from millpond.tasks import Cause, Failure, Grant, Job, Result, TaskError, TextIn
 
 if TYPE_CHECKING:
     from millpond.executor.arrow_inputs import ArrowSource
+
+# Below this, returning freed memory after a task is not worth its milliseconds.
+_RESTING_BYTES = 44 * MiB
 
 
 class Executor:
@@ -42,20 +45,21 @@ class Executor:
             self._sources.clear()
 
     def release_memory(self) -> None:
-        self._kernel.release_memory()
-        trim_heap()
+        if resident_bytes() > _RESTING_BYTES:
+            self._kernel.release_memory()
+            trim_heap()
 
     def _attempt(self, job: Job, grant: Grant) -> Result:
         kernel = self._kernel
         kernel.adopt(job.environment)
         kernel.limit(_limits(job, grant))
+        kernel.tune({**job.tuning, **_tuning(job)})
         if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
             import_module("millpond.storage.shards" if isinstance(job.output, ToShard) else "pyarrow")
         stamps.verify(job.stamps)
         try:
             with (
                 self._inputs(job, grant),
-                kernel.tuned({**job.tuning, **_tuning(job)}),
                 kernel.attached(job.environment),
                 ceiling(grant.ceiling),
                 self._once(job),
@@ -117,10 +121,17 @@ def _limits(job: Job, grant: Grant) -> dict[str, str]:
     memory = max(grant.memory - outside, grant.memory // 2) * (0.75 if job.frugal else 1)
     return {
         "threads": str(threads),
-        "memory_limit": f"{int(memory)}B",
+        "memory_limit": f"{_rounded_down(memory)}B",
         "temp_directory": os.path.join(grant.folder, "spill"),
-        "max_temp_directory_size": f"{max(1, grant.disk)}B",
+        "max_temp_directory_size": f"{_rounded_down(grant.disk)}B",
     }
+
+
+def _rounded_down(size: float) -> int:
+    """To six binary digits, so that a run of like tasks need not change a setting each time."""
+    whole = max(1, int(size))
+    step = max(0, whole.bit_length() - 6)
+    return whole >> step << step
 
 
 def _tuning(job: Job) -> dict[str, str]:

@@ -16,7 +16,7 @@ class _Explainer:
     def __init__(self, root: Op, goal: Goal) -> None:
         self._root, self._goal = root, goal
         self._own = dict(needs(root))
-        self._is_whole = not goal.forced and goal.parts_for(root) == 1 and goal.fits(root)
+        self._is_whole = goal.is_met_by(root)
         self._stages: dict[Op, int] = {}
         self._blocks: list[str] = []
 

@@ -57,6 +57,6 @@ def is_mergeable(call: Call) -> bool:
     """Whether the call can run on parts of a group, whose results are then merged."""
     # With one more argument, min, max and the arg_ family return the n best.
     keeps_several = call.function in ("min", "max", *PICKS) and len(call.args) > 1 + call.function.startswith("arg_")
-    if call.distinct or keeps_several or (call.order and call.function not in ORDER_FREE):
+    if call.distinct or any(call.around) or keeps_several or (call.order and call.function not in ORDER_FREE):
         return False
     return call.function in MERGED_BY or call.function in EXPORTS_STATE

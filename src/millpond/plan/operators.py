@@ -56,7 +56,8 @@ class Call:
     order: tuple[SortKey, ...] = ()
     frame: Frame | None = None
     ignore_nulls: bool = False
-    exports_state: bool = False
+    #: SQL before and after the call, for an aggregate's state, which must not leave the operator as such.
+    around: tuple[str, str] = ("", "")
 
     @property
     def columns(self) -> frozenset[str]:
@@ -176,6 +177,8 @@ class Aggregate(Op):
     groupings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     #: From a sample. It stays true of any piece that was cut by key.
     rows_per_group: float | None = None
+    #: Its results will be merged, so it may give several rows for one group.
+    is_partial: bool = False
 
     def _columns(self) -> tuple[str, ...]:
         return (*self.keys, *self.calls, *self.groupings)

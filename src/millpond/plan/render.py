@@ -117,7 +117,7 @@ def _call(call: Call) -> str:
     inside += f" ORDER BY {_order(call.order)}" if call.order else ""
     inside += " IGNORE NULLS" * call.ignore_nulls
     only = f" FILTER (WHERE {call.filter})" if call.filter else ""
-    return f'system.main."{call.function}"({inside}){only}{" EXPORT_STATE" * call.exports_state}'
+    return f'{call.around[0]}system.main."{call.function}"({inside}){only}{call.around[1]}'
 
 
 def _order(keys: Iterable[SortKey]) -> str:

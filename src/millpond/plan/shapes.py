@@ -107,7 +107,7 @@ def _result(call: Call, below: Shape, group_rows: float) -> Column:
         return Column(HANDLE + count * value.width, elements=count)
     if call.function in _RETURNS_AN_INPUT:
         return value
-    return Column(16 if call.function == "sum" or call.exports_state else 8)
+    return Column(16 if call.function == "sum" or any(call.around) else 8)
 
 
 def _join(op: Join, left: Shape, right: Shape) -> Shape:

@@ -40,7 +40,7 @@ class Worker:
         self._children: list[Child] = []
         self._waiting: deque[Run] = deque()
         self._fixed = self._used = self._peak = self._spilled = 0
-        self._reported = 0.0
+        self._measured = self._reported = 0.0
 
     def serve(self) -> None:
         """Run until the client closes its channel or dies."""
@@ -96,7 +96,7 @@ class Worker:
             child.is_ready = True
             return
         outcome, is_sound = message
-        child.measure_memory()
+        self._measure()
         if not is_sound or child.memory_bytes > _LARGEST_IDLE_EXECUTOR:
             self._replace(child, outcome)
         else:
@@ -106,6 +106,7 @@ class Worker:
     def _replace(self, child: Child, outcome: Result | Failure, *, respawn: bool = True) -> None:
         child.end()
         self._children.remove(child)
+        self._measure()
         self._finish(child, outcome)
         if respawn and not self._children:
             self._spawn()
@@ -123,7 +124,6 @@ class Worker:
             if attempt.memory_file is not None:
                 os.close(attempt.memory_file)
         self._spilled += attempt.peak_disk_bytes
-        self._measure()
         self._report()
         self._client.send(Ended(order.task, order.attempt, outcome, path if stored else None, attempt.peak_bytes))
 
@@ -145,7 +145,6 @@ class Worker:
     def _begin(self, child: Child, order: Run) -> None:
         for path in order.locations.values():
             self._store.touch(path)
-        self._measure()
         others = self._fixed + sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
         allowed = self._ladder.allowance(
             order.memory, order.need, stores=order.stores, managed=self._store.memory_bytes, others=others
@@ -172,12 +171,14 @@ class Worker:
         client = anonymous_bytes(self._parent) if self._config.covers_client else CLIENT_BYTES
         self._fixed = anonymous_bytes(self._self) + client // self._config.workers
         self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
-        self._peak = max(self._peak, self._used)
+        self._peak, self._measured = max(self._peak, self._used), time.monotonic()
         return self._used
 
     def _watch(self) -> None:
         ladder, store = self._ladder, self._store
-        if self._measure() >= ladder.kill:
+        if time.monotonic() - self._measured >= _BUSY_SECONDS / 2:  # a burst of orders needs no reading each
+            self._measure()
+        if self._used >= ladder.kill:
             self._kill()
         if self._used >= ladder.spill:
             store.spill(store.memory_bytes - (self._used - ladder.target))

@@ -183,12 +183,12 @@ class Parquet(Source):
         if needs.types_only:
             return stand_in(fields, files.types)
         needs.stamps.update(self.stamps)
-        tests = ["true"]
+        tests = []
         if len(self.files) < len(files.files):
             tests.append(f"file_index >= {self.files.start} AND file_index < {self.files.stop}")
         if self.within is not None:
             tests.append(f"file_row_number >= {self.within.start} AND file_row_number < {self.within.stop}")
-        return aliased(files.call, len(files.schema), fields, " AND ".join(tests))
+        return aliased(files.call, len(files.schema), fields, *tests)
 
     def divide(self, count: int) -> Sequence[Source]:
         if count <= 1 or not self._can_slice:

@@ -14,9 +14,10 @@ def positional(count: int) -> list[str]:
     return [f"column{index}" for index in range(count)]
 
 
-def aliased(table: str, count: int, fields: Mapping[str, str], condition: str = "true") -> str:
+def aliased(table: str, count: int, fields: Mapping[str, str], *conditions: str) -> str:
     items = select_list(f"source.{field} AS {name}" for name, field in fields.items())
-    return f"SELECT {items} FROM {table} AS source({', '.join(positional(count))}) WHERE {condition}"
+    where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+    return f"SELECT {items} FROM {table} AS source({', '.join(positional(count))}){where}"
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,8 @@ class Table(Source):
 
     def select(self, fields: Mapping[str, str], needs: Needs) -> str:
         needs.catalog = True
-        within = f"rowid >= {self.row_ids.start} AND rowid < {self.row_ids.stop}" if self.is_slice else "true"
-        return aliased(self.name, len(self.columns) - 1, fields, within)
+        within = [f"rowid >= {self.row_ids.start}", f"rowid < {self.row_ids.stop}"] if self.is_slice else []
+        return aliased(self.name, len(self.columns) - 1, fields, *within)
 
     def divide(self, count: int) -> Sequence[Source]:
         return self._parts(even_ranges(self.row_ids, count))

@@ -14,6 +14,7 @@ from millpond.tasks import Segment, ShardInput
 POSITION = "position"
 #: The one column of stored rows that have no other.
 NOTHING = "nothing"
+_INTACT = {"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DATE", "VARCHAR"}
 # Outside quoted names and labels: an ENUM with its labels, or an INTERVAL.
 _LOSSY = re.compile(r"""("(?:[^"]|"")*")|\bENUM\((?:'(?:[^']|'')*'|[^')])*\)|\bINTERVAL\b(?=[\[,)]|$)""")
 
@@ -21,6 +22,11 @@ _LOSSY = re.compile(r"""("(?:[^"]|"")*")|\bENUM\((?:'(?:[^']|'')*'|[^')])*\)|\bI
 def wire_type(type_name: str) -> str:
     """The type in which a column crosses Arrow, which drops an ENUM's identity and overflows long intervals."""
     return _LOSSY.sub(lambda found: found[1] or "VARCHAR", type_name)
+
+
+def _restored(value: str, column_type: Type) -> str:
+    is_intact = column_type.name in _INTACT and not column_type.collated_null
+    return value if is_intact else column_type.cast(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +93,7 @@ class Stored(Source):
         segments = tuple(Segment(p.shard.id, p.buckets, p.rows.start, p.rows.stop) for p in parts)
         read = tuple(dict.fromkeys(name for name in fields.values() if name != POSITION))
         table = needs.add(ShardInput(segments, read or (next(iter(self.types), NOTHING),), position))
-        values = {name: position if f == POSITION else types[f].cast(f"{table}.{f}") for name, f in fields.items()}
+        values = {name: position if f == POSITION else _restored(f"{table}.{f}", types[f]) for name, f in fields.items()}
         return f"SELECT {select_list(f'{value} AS {name}' for name, value in values.items())} FROM {table}"
 
     def bucket_rows(self) -> list[int]:

@@ -38,7 +38,11 @@ def split_aggregate(context: Context, op: Aggregate, goal: Goal) -> list[Op]:
     if op.sets is not None:
         return context.divide(_one_set_at_a_time(context, op, goal), goal)
     calls = op.calls.values()
-    if all(map(is_mergeable, calls)):
+    if any(c.function == "combine_aggr" for c in calls):  # merging states, of which there are few for each group
+        if op.keys:
+            return by_key(context, op, [op.keys], goal, None)
+        return [op.with_inputs(context.stored(op.child, goal))]
+    if op.is_partial or all(map(is_mergeable, calls)):
         return _mergeable(context, op, goal)
     has_few_groups = shape(op).rows < _FEW_GROUPS and not goal.forced
     if not op.keys or (has_few_groups and any(_can_group_first(context, c) for c in calls)):
@@ -56,8 +60,8 @@ def _mergeable(context: Context, op: Aggregate, goal: Goal) -> list[Op]:
         leaked = math.ceil(leak(op) / inner.budget * 2)
         inner = replace(inner, parts=max(goal.parts, leaked, 4 * bool(goal.failures)))
     inputs = context.divide(op.child, inner)
-    if len(inputs) == 1 and not goal.forced and not goal.reserved:
-        return [op.with_inputs(*inputs)]
+    if op.is_partial or (len(inputs) == 1 and not goal.forced and not goal.reserved):
+        return [op.with_inputs(piece) for piece in inputs]
     phases = TwoPhases(context, op)
     partials = [phases.partial(piece) for piece in inputs]
     if op.keys and goal.forced:

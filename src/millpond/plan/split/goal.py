@@ -30,7 +30,7 @@ class Goal:
     #: How often this piece and those it came from have run out of memory, and by what the estimates are multiplied.
     failures: int = 0
     scale: float = 1
-    #: How many splits by key lie behind this piece.
+    #: How many splits lie behind this piece.
     depth: int = 0
     #: If set, rows must enter each piece in batches no longer than this.
     batch_rows: int | None = None
@@ -71,6 +71,10 @@ class Goal:
 
     def holds(self, state: float, share: float = 1) -> bool:
         return state * self.scale <= self.budget * share
+
+    def is_met_by(self, op: Op) -> bool:
+        """Whether `op` may run as one piece."""
+        return not self.forced and self.parts_for(op) == 1 and self.fits(op)
 
     def fits(self, op: Op) -> bool:
         need = plan_need(op)

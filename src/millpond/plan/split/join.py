@@ -50,7 +50,7 @@ def _split(context: Context, op: Join, goal: Goal) -> list[Op]:
                 return [replace(op, left=piece) for piece in context.divide(op.left, goal.beside(_held(op)))]
             if op.keys:
                 op = _reduced(context, op, goal)
-                if not goal.forced and goal.parts_for(op) == 1 and goal.fits(op):
+                if goal.is_met_by(op):
                     return [op]
     return _by_key(context, op, goal) if op.keys else split_nested(context, op, goal)
 

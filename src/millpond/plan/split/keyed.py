@@ -17,8 +17,6 @@ from millpond.plan.split.partitioning import ByHash, Side, bucket_count, prefers
 from millpond.plan.split.region import Keys, Region, region
 from millpond.plan.split.sampling import KeySample, sample_keys
 
-# A piece that is still predicted too large after this many splits is simply tried.
-_DEEPEST = 4
 # Part of a key will do if it has this many values for each piece.
 _VALUES_PER_PIECE = 64
 
@@ -36,7 +34,7 @@ def by_key(context: Context, op: Op, keys: Sequence[Keys], goal: Goal, alone: Ca
             if not ranges.prunes(cut.op, cut.keys[0]) and not prefers_rescan(cut.op, ranges.partitioner.count, goal):
                 side.shuffle(context, goal)
         buckets = [range(n, n + 1) for n in range(ranges.partitioner.count)]
-        return _refined(context, _pieces(chosen, sides, buckets, ranges.shares), goal)
+        return context.divide_all(_pieces(chosen, sides, buckets, ranges.shares), goal.for_piece())
     return _by_hash(context, chosen, goal, alone)
 
 
@@ -64,7 +62,7 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
     count = goal.count(chosen.op, chosen.state)
     if sample := _sample(context, chosen, hashes, goal):
         chosen = _corrected(chosen, sample)
-        if not goal.failures and goal.parts_for(chosen.op) == 1 and goal.fits(chosen.op):
+        if not goal.failures and goal.is_met_by(chosen.op):
             return [chosen.op]
         fair = min(0.5, goal.room(chosen.op) / max(1, chosen.state * goal.scale) / 2)
         hot = [(value, share) for value, share in sample.frequent if share > fair] if alone else []
@@ -85,7 +83,7 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
             whole = oriented(chosen.over(inputs))
             count = goal.count(whole, plan_need(whole).state * sum(weights[:plain]) / max(1, sum(weights)))
             buckets = balanced_ranges(weights[:plain], count)
-    pieces = _refined(context, _pieces(chosen, sides, buckets, shares), goal)
+    pieces = context.divide_all(_pieces(chosen, sides, buckets, shares), goal.for_piece())
     for piece in _pieces(chosen, sides, [range(n, n + 1) for n in range(plain, partitioner.count)], shares):
         assert alone
         pieces += context.divide(piece if goal.fits(piece) else alone(piece), goal.for_piece())
@@ -127,7 +125,3 @@ def _corrected(chosen: Region, sample: KeySample) -> Region:
 def _pieces(chosen: Region, sides: list[Side], buckets: list[range], shares: Sequence[float]) -> list[Op]:
     inputs = ([side.take(run, sum(shares[run.start : run.stop])) for side in sides] for run in buckets)
     return [oriented(chosen.over(each)) for each in inputs]
-
-
-def _refined(context: Context, pieces: list[Op], goal: Goal) -> list[Op]:
-    return pieces if goal.depth >= _DEEPEST else context.divide_all(pieces, goal.for_piece())

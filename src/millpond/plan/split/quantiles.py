@@ -58,7 +58,7 @@ def narrowed(context: Context, op: Aggregate, goal: Goal) -> Op:
     fractions = {name: _fractions(context, c, goal) for name, c in op.calls.items()}
     ranking = _Ranking(context, rows, [q for qs, _ in fractions.values() for q in qs], goal)
     if not ranking.count:
-        return op.with_inputs(where(op.child, "false", 0))
+        return context.store(op.with_inputs(where(op.child, "false", 0)), goal.for_question())
     picks = {
         name: [_pick(op.calls[name].function, q, ranking.count) for q in qs] for name, (qs, _) in fractions.items()
     }
@@ -71,7 +71,7 @@ def narrowed(context: Context, op: Aggregate, goal: Goal) -> Op:
             calls[result := fresh()] = Call(op.calls[name].function, (column(value), *pick.args), filter=flag)
             names.append(result)
         results[name] = sql(f"[{', '.join(names)}]" if fractions[name][1] else names[0])
-    return Project(Aggregate(extend(found, flags), (), calls), results)
+    return context.store(Project(Aggregate(extend(found, flags), (), calls), results), goal.for_question())
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def escalate(piece: Op, goal: Goal) -> Goal | Culprit:
     batch_rows = goal.batch_rows
     if not blocking or failures > (1 if is_mystery else 2):
         batch_rows = next(rows for rows in _BATCH_ROWS if batch_rows is None or rows < batch_rows)
-    stricter = replace(goal, parts=1, forced=False, reserved=0, failures=failures, batch_rows=batch_rows)
+    stricter = replace(goal, parts=1, forced=False, reserved=0, depth=0, failures=failures, batch_rows=batch_rows)
     if not blocking:
         return stricter
     if is_mystery:  # split every operator, and learn the real sizes from the shuffles

@@ -30,8 +30,12 @@ from millpond.plan.split.sort import split_limit, split_sort
 from millpond.plan.split.window import split_window
 
 
+# A piece that is still predicted too large after this many splits is simply tried.
+_DEEPEST = 5
+
+
 def divide(context: Context, op: Op, goal: Goal) -> list[Op]:
-    if not goal.forced and goal.parts_for(op) == 1 and goal.fits(op) and not _has_fixed_pieces(op):
+    if (goal.is_met_by(op) or goal.depth >= _DEEPEST) and not _has_fixed_pieces(op):
         return [op]
     if any(isinstance(below, Shared) for below in op.walk()):
         return divide(context, prune(_with_shared_stored(context, op, goal, {}), op.columns), goal)
@@ -43,7 +47,7 @@ def divide(context: Context, op: Op, goal: Goal) -> list[Op]:
         case Scan():
             return [replace(op, source=part) for part in op.source.divide(goal.parts_for(op))]
         case Union():
-            return context.divide_all(op.parts, replace(goal, parts=1, forced=False) if op.is_split else goal)
+            return context.divide_all(op.parts, goal.for_piece() if op.is_split else goal)
         case Aggregate():
             return split_aggregate(context, op, goal)
         case Join():

@@ -9,18 +9,16 @@ from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.ranges import by_range
 
-_DEEPEST = 4
-
 
 def split_sort(context: Context, op: Sort, goal: Goal) -> list[Op]:
     """Sort each range by itself. One in which all rows tie needs no sorting, however large it is."""
     if not goal.forced and pipeline_scan(op.child) is None:
         op = op.with_inputs(context.store(op.child, goal))
-        if goal.parts_for(op) == 1 and goal.fits(op):
+        if goal.is_met_by(op):
             return [op]
     ranges = by_range(context, [(op.child, op.keys)], goal.count(op, own_need(op).state), goal)
     pieces = [piece.inputs[0] if piece.is_tied else op.with_inputs(*piece.inputs) for piece in ranges]
-    return pieces if goal.depth >= _DEEPEST else context.divide_all(pieces, goal.for_piece())
+    return context.divide_all(pieces, goal.for_piece())
 
 
 def split_limit(context: Context, op: Limit, goal: Goal) -> list[Op]:
@@ -36,7 +34,8 @@ def split_limit(context: Context, op: Limit, goal: Goal) -> list[Op]:
     if not goal.forced and not goal.failures and pipeline_scan(op.child) and goal.fits(op):
         return [op]  # it stops reading early, which separate tasks would not
     pieces = context.divide(op.child, goal.alone())
-    stored = context.store_each(pieces if most is None else [Limit(piece, most) for piece in pieces], goal)
+    is_cut_short = most is not None and not isinstance(op.child, Sort)
+    stored = context.store_each([Limit(piece, most) for piece in pieces] if is_cut_short else pieces, goal)
     source = stored_source(stored)
     kept = source.sliced(range(op.offset, source.rows if most is None else most))
     return context.divide(replace(stored, source=kept), goal)

@@ -1,0 +1,250 @@
+"""Random queries, each with just one right answer: every order that can be seen ends in a unique column."""
+
+import random
+
+from generator.tables import WEIGHTED_NAMES
+
+# Expressions over alias `{t}`, in families whose members can be compared with each other.
+_KEYS = [
+    ["{t}.k", "{t}.n", "{t}.c", "{t}.id", "{t}.n % 5", "{t}.k::HUGEINT * 3", "{t}.m", "{t}.x", "{t}.p.u"],
+    ["{t}.c", "{t}.id"],
+    ["{t}.f", "{t}.x", "{t}.k", "{t}.f::FLOAT"],
+    ["{t}.s", "upper({t}.s)", "{t}.p.v"],
+    ["{t}.d", "{t}.d::TIMESTAMP", "{t}.d + 1"],
+    ["{t}.b", "{t}.k > 0"],
+    ["{t}.l"],
+    ["{t}.p"],
+    ["({t}.k % 2 = 0)::VARCHAR::ENUM('true', 'false')"],
+    ["md5({t}.s)::UUID"],
+]
+# Equal values of these can be spelled differently, so they are compared but never shown.
+_HIDDEN_KEYS = ["{t}.s COLLATE NOCASE", "to_days({t}.k * 30) + to_months(({t}.n % 2)::INTEGER)"]
+_NUMBERS = ["{t}.k", "{t}.n", "{t}.m", "{t}.x", "{t}.c"]
+_ORDERED = [*_NUMBERS, "{t}.s", "{t}.d"]
+_ANY = [*_ORDERED, "{t}.b", "{t}.l", "{t}.p"]
+_TESTS = ["{t}.k > 0", "{t}.n < 10", "{t}.s LIKE 'a%'", "{t}.b", "{t}.d IS NOT NULL", "{t}.k IN (1, 2, 4)", "{t}.id % 2 = 0"]
+_COLUMNS = ["id", "k", "n", "c", "f", "x", "m", "s", "d", "b", "l", "p"]
+_FRAMES = [
+    "ROWS UNBOUNDED PRECEDING",
+    "ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
+    "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+    "ROWS BETWEEN 3 PRECEDING AND 2 FOLLOWING",
+    "ROWS BETWEEN 70 PRECEDING AND 1 PRECEDING",
+    "ROWS BETWEEN 1 FOLLOWING AND 4 FOLLOWING",
+    "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING",
+    "ROWS BETWEEN UNBOUNDED PRECEDING AND 2 FOLLOWING",
+    "ROWS BETWEEN 2 PRECEDING AND 2 FOLLOWING EXCLUDE CURRENT ROW",
+    "",
+]
+_PEER_FRAMES = [
+    "",
+    "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING",
+    "RANGE BETWEEN 3 PRECEDING AND CURRENT ROW",
+    "RANGE BETWEEN 2 PRECEDING AND 5 FOLLOWING",
+    "RANGE BETWEEN CURRENT ROW AND CURRENT ROW",
+    "GROUPS BETWEEN 1 PRECEDING AND CURRENT ROW",
+    "GROUPS UNBOUNDED PRECEDING",
+]
+
+
+def generate(seed):
+    """A query, and whether its row order is part of the answer."""
+    return _Generator(seed).query()
+
+
+class _Generator:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.pick = self.chance.choice
+
+    def maybe(self, probability=0.5):
+        return self.chance.random() < probability
+
+    def some(self, make, most):
+        return [make() for _ in range(self.chance.randint(1, most))]
+
+    def of(self, options, alias="t"):
+        return self.pick(options).format(t=alias)
+
+    def key(self, alias="t", hidden=False):
+        return self.of(_HIDDEN_KEYS if hidden and self.maybe(0.15) else self.pick(_KEYS), alias)
+
+    def order(self, alias="t", unique=True):
+        keys = self.some(lambda: self.key(alias, hidden=True), 2) + [f"{alias}.id"] * unique
+        return ", ".join(key + self.pick(["", " DESC"]) + self.pick(["", " NULLS FIRST"]) for key in keys)
+
+    def table(self, depth=1):
+        """Something with the tables' columns, whose `id` is still unique."""
+        if depth == 0 or self.maybe(0.65):
+            return self.pick(WEIGHTED_NAMES)
+        rows, other = self.table(depth - 1), self.table(depth - 1)
+        return self.pick(
+            [
+                lambda: f"(FROM {rows} t WHERE {self.of(_TESTS)})",
+                lambda: f"(FROM {rows} t ORDER BY {self.order()} LIMIT {self.pick([5, 90])})",
+                lambda: f"(SELECT t.* FROM {rows} t {self.pick(['SEMI', 'ANTI'])} JOIN {other} u ON {self.condition()})",
+                lambda: f"(FROM {rows} UNION ALL SELECT * REPLACE (id + 1000 AS id) FROM {other})",
+                lambda: f"(FROM {rows} t QUALIFY row_number() OVER (PARTITION BY {self.key()} ORDER BY id) <= 3)",
+                lambda: f"(SELECT * REPLACE (count(*) OVER (PARTITION BY {self.key()}) AS n) FROM {rows} t)",
+            ]
+        )()
+
+    def condition(self):
+        def equality():
+            family = _HIDDEN_KEYS[self.chance.randrange(2) :][:1] if self.maybe(0.1) else self.pick(_KEYS)
+            return f"({self.of(family)}) {self.pick(['=', '=', 'IS NOT DISTINCT FROM'])} ({self.of(family, 'u')})"
+
+        def inequality():
+            return f"{self.of(_NUMBERS)} {self.pick(['<', '>=', '<>'])} {self.of(_NUMBERS, 'u')}"
+
+        terms = self.some(equality, 2) if self.maybe(0.85) else [inequality(), "t.id + u.id < 40"][: self.pick([1, 2])]
+        return " AND ".join(terms + [inequality()] * self.maybe(0.25) + [self.of(_TESTS, "u")] * self.maybe(0.1))
+
+    def aggregate_call(self):
+        number, value, anything = self.of(_NUMBERS), self.of(_ORDERED), self.of(_ANY)
+        fraction = self.pick([0, 0.1, 0.25, 0.3, 0.5, 0.9, 1, "[0.1, 0.5, 0.75]"])
+        call = self.pick(
+            [
+                "count(*)",
+                f"count({anything})",
+                f"{self.pick(['sum', 'avg'])}({number})",
+                f"{self.pick(['min', 'max'])}({anything})",
+                f"{self.pick(['stddev', 'var_pop', 'fsum'])}({number})",
+                f"covar_pop({number}, t.x)",
+                f"{self.pick(['bool_and', 'bool_or', 'count_if'])}(t.b)",
+                f"{self.pick(['bit_xor', 'bit_and'])}(t.n)",
+                f"{self.pick(['arg_min', 'arg_max', 'arg_max_null'])}({anything}, t.id)",
+                f"count(DISTINCT {self.key(hidden=True)})",
+                f"{self.pick(['sum', 'avg', 'median'])}(DISTINCT {number})",
+                f"{self.pick(['first', 'last', 'list'])}({anything} ORDER BY {self.order()})",
+                f"list(DISTINCT {value} ORDER BY {value})",
+                f"string_agg(t.s, '|' ORDER BY {self.order()})",
+                f"median({value})",
+                f"mad({self.of([*_NUMBERS, '{t}.d'])})",
+                f"quantile_disc({value}, {fraction})",
+                f"quantile_cont({self.of([*_NUMBERS, '{t}.d'])}, {fraction})",
+                f"percentile_{self.pick(['cont', 'disc'])}(0.3) WITHIN GROUP (ORDER BY {number} DESC)",
+                f"entropy({value})",
+                f"histogram({self.of(['{t}.k', '{t}.s'])})",
+                f"max({number}, 2)",
+            ]
+        )
+        return call + f" FILTER ({self.of(_TESTS)})" * self.maybe(0.15)
+
+    def window_call(self, partition):
+        number, anything = self.of(_NUMBERS), self.of(_ANY)
+        running = f"{self.pick(['sum', 'avg', 'min', 'max', 'count'])}({number})"
+        running += f" FILTER ({self.of(_TESTS)})" * self.maybe(0.15)
+        nulls = self.pick(["", " IGNORE NULLS"])
+        call, rest = self.pick(
+            [
+                (self.pick(["row_number()", "ntile(4)", "ntile(500)"]), f"ORDER BY {self.order()}"),
+                (self.pick(["rank()", "dense_rank()", "percent_rank()", "cume_dist()"]), f"ORDER BY {self.order(unique=False)}"),
+                (f"{self.pick(['lag', 'lead'])}({anything}, {self.pick([1, 2, 45, -1])}{nulls})", f"ORDER BY {self.order()}"),
+                (running, f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
+                (running, f"ORDER BY {self.of(_NUMBERS)}{self.pick(['', ' DESC'])} {self.pick(_PEER_FRAMES)}"),
+                (self.pick([running, f"median({number})", f"count(DISTINCT {anything})"]), ""),
+                (f"{self.pick(['first', 'last'])}_value({anything}{nulls})", f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
+                (f"nth_value({anything}, 3{nulls})", f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
+                (self.pick([f"list({number})", f"stddev({number})"]), f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
+            ]
+        )  # fmt: skip
+        return f"{call} OVER ({partition} {rest})"
+
+    def query(self):
+        kinds = [self.aggregate, self.window, self.join] * 3 + [self.subquery, self.sort] * 2
+        kind = self.pick([*kinds, self.sets, self.asof, self.explode, self.shared, self.distinct, self.pivot])
+        return kind(), kind == self.sort
+
+    def aggregate(self):
+        keys = list(dict.fromkeys(self.some(self.key, 2))) if self.maybe(0.7) else []
+        items, groups = keys + self.some(self.aggregate_call, 3), ", ".join(keys) or "()"
+        if keys and self.maybe(0.2):
+            groups, items = f"{self.pick(['ROLLUP', 'CUBE'])} ({groups})", [*items, f"GROUPING({groups})"]
+        elif keys and self.maybe(0.1):
+            groups += ", " + self.of(_HIDDEN_KEYS)
+        joined = f" {self.pick(['', 'LEFT'])} JOIN {self.pick(['dense', 'single'])} u ON t.id = u.id" * self.maybe(0.2)
+        having = " HAVING count(*) > 1" * self.maybe(0.15)
+        return f"SELECT {', '.join(items)} FROM {self.table()} t{joined} GROUP BY {groups}{having}"
+
+    def window(self):
+        partition = f"PARTITION BY {', '.join(self.some(lambda: self.key(hidden=True), 2))}" if self.maybe(0.4) else ""
+        return f"SELECT id, {', '.join(self.some(lambda: self.window_call(partition), 2))} FROM {self.table()} t"
+
+    def join(self):
+        kind = self.pick(["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"])
+        shown = f"t.id, t.{self.pick(_COLUMNS)}" + f", u.id, u.{self.pick(_COLUMNS)}" * (kind not in ("SEMI", "ANTI"))
+        tables = f"{self.table()} t {kind} JOIN {self.table()} u ON {self.condition()}"
+        if kind not in ("SEMI", "ANTI") and self.maybe(0.3):
+            key = f"{self.pick('tu')}.{self.pick(['id', 'c', 'k'])}"
+            return f"SELECT {key}, count(*), max(u.s), list(t.id ORDER BY t.id)[:3] FROM {tables} GROUP BY 1"
+        return f"SELECT {shown} FROM {tables}"
+
+    def subquery(self):
+        family, inner = self.pick(_KEYS), f"FROM {self.table()} u"
+        correlated = f" WHERE {self.condition()}"
+        test = self.pick(
+            [
+                f"({self.of(family)}) IN (SELECT {self.of(family, 'u')} {inner}{correlated * self.maybe(0.3)})",
+                f"(t.k, t.s) IN (SELECT u.k, u.s {inner})",
+                f"EXISTS ({inner}{correlated})",
+                f"{self.of(_NUMBERS)} > {self.pick(['ANY', 'ALL'])} (SELECT u.n {inner}{correlated * self.maybe(0.3)})",
+                f"t.n < (SELECT {self.pick(['avg(u.n)', 'count(*)'])} {inner}{correlated * self.maybe(0.7)})",
+                f"t.k = (SELECT u.k {inner} WHERE u.id = t.n)",
+            ]
+        )
+        negated = self.pick(["", "NOT "])
+        if self.maybe():
+            return f"SELECT id, {negated}({test}) AS found FROM {self.table()} t"
+        return f"SELECT id FROM {self.table()} t WHERE {negated}({test})"
+
+    def sort(self):
+        limit = self.pick(["", "", "LIMIT 7", "LIMIT 100 OFFSET 13", "OFFSET 50", "LIMIT 0"])
+        if self.maybe(0.15):  # a plain scan keeps its order too
+            return f"FROM {self.pick(WEIGHTED_NAMES)} t WHERE {self.of(_TESTS)} {limit}"
+        if self.maybe(0.25):  # ties cannot be seen where only the key is shown
+            return f"SELECT {self.of(_ORDERED)} FROM {self.table()} t ORDER BY 1 {self.pick(['', 'DESC'])} {limit}"
+        return f"FROM {self.table()} t ORDER BY {self.order()} {limit}"
+
+    def sets(self):
+        families = self.some(lambda: self.pick(_KEYS), 2)
+        sides = (f"SELECT {', '.join(self.of(f) for f in families)} FROM {self.table()} t" for _ in range(2))
+        return f" {self.pick(['UNION', 'EXCEPT', 'INTERSECT'])}{self.pick(['', ' ALL'])} ".join(sides)
+
+    def asof(self):
+        time, key = self.pick(["n", "d", "x", "c"]), self.pick(["k", "s", "b", None])
+        unique = f"(FROM {self.table()} QUALIFY row_number() OVER (PARTITION BY {time}, {key or 1} ORDER BY id) = 1)"
+        condition = f"t.{key} = u.{key} AND " * bool(key) + f"t.{time} {self.pick(['>=', '>', '<=', '<'])} u.{time}"
+        return f"SELECT t.id, u.id, u.l FROM {self.table()} t ASOF {self.pick(['', 'LEFT'])} JOIN {unique} u ON {condition}"
+
+    def explode(self):
+        rows = self.pick(
+            [
+                f"SELECT id, unnest(l) AS e FROM {self.table()}",
+                f"SELECT unnest(string_split(s, ' ')) AS id, unnest(l) AS e FROM {self.table()}",
+                f"SELECT id, e FROM {self.table()} t, unnest(t.l) AS u(e)",
+                f"SELECT id, e FROM {self.table()} t, range(t.k) AS u(e)",
+                f"SELECT id, e FROM (UNPIVOT (SELECT id, n, c FROM {self.table()}) ON n, c INTO NAME what VALUE e)",
+            ]
+        )
+        return self.pick([rows, f"SELECT e, count(*), count(DISTINCT id) FROM ({rows}) GROUP BY e"])
+
+    def shared(self):
+        grouped = f"SELECT {self.key()} AS g, {self.pick(['count(*)', 'max(n)', 'median(m)'])} AS v FROM {self.table()} t"
+        reader = self.pick(
+            [
+                "FROM w t JOIN w u ON t.v = u.v",
+                "FROM w WHERE v >= (SELECT avg(v) FROM w)",
+                "FROM w WHERE v > 2 UNION ALL FROM w",
+            ]
+        )
+        return f"WITH w AS {self.pick(['', 'MATERIALIZED'])} ({grouped} GROUP BY 1) {reader}"
+
+    def distinct(self):
+        if self.maybe():
+            return f"SELECT DISTINCT {', '.join(self.some(self.key, 3))} FROM {self.table()} t"
+        return f"SELECT DISTINCT ON ({self.key(hidden=True)}) id, l FROM {self.table()} t ORDER BY {self.order()}"
+
+    def pivot(self):
+        on, using = self.pick(["k", "b", "k, b", "n % 3"]), self.pick(["sum(m)", "count(*)", "max(s), avg(x)"])
+        return f"PIVOT {self.table()} ON {on} USING {using} GROUP BY {self.pick(['s', 'c', 'd'])}"
