@@ -22,7 +22,9 @@ class Harness(contextlib.AbstractContextManager):
         self.oracle = oracle.connect()
         script = tables.create(self.oracle, folder, seed)
         self.oracle.execute(script)
-        self.session = mp.Session(memory_limit="1GiB", workers=workers, threads_per_worker=1, scratch=folder / "scratch")
+        self.session = mp.Session(
+            memory_limit="1GiB", workers=workers, threads_per_worker=1, scratch=folder / "scratch"
+        )
         self.session.sql(script)
         self._faults = []
         self._scheduler = self.session._connection.runtime._scheduler

@@ -22,7 +22,15 @@ _HIDDEN_KEYS = ["{t}.s COLLATE NOCASE", "to_days({t}.k * 30) + to_months(({t}.n 
 _NUMBERS = ["{t}.k", "{t}.n", "{t}.m", "{t}.x", "{t}.c"]
 _ORDERED = [*_NUMBERS, "{t}.s", "{t}.d"]
 _ANY = [*_ORDERED, "{t}.b", "{t}.l", "{t}.p"]
-_TESTS = ["{t}.k > 0", "{t}.n < 10", "{t}.s LIKE 'a%'", "{t}.b", "{t}.d IS NOT NULL", "{t}.k IN (1, 2, 4)", "{t}.id % 2 = 0"]
+_TESTS = [
+    "{t}.k > 0",
+    "{t}.n < 10",
+    "{t}.s LIKE 'a%'",
+    "{t}.b",
+    "{t}.d IS NOT NULL",
+    "{t}.k IN (1, 2, 4)",
+    "{t}.id % 2 = 0",
+]
 _COLUMNS = ["id", "k", "n", "c", "f", "x", "m", "s", "d", "b", "l", "p"]
 _FRAMES = [
     "ROWS UNBOUNDED PRECEDING",
@@ -82,7 +90,9 @@ class _Generator:
             [
                 lambda: f"(FROM {rows} t WHERE {self.of(_TESTS)})",
                 lambda: f"(FROM {rows} t ORDER BY {self.order()} LIMIT {self.pick([5, 90])})",
-                lambda: f"(SELECT t.* FROM {rows} t {self.pick(['SEMI', 'ANTI'])} JOIN {other} u ON {self.condition()})",
+                lambda: (
+                    f"(SELECT t.* FROM {rows} t {self.pick(['SEMI', 'ANTI'])} JOIN {other} u ON {self.condition()})"
+                ),
                 lambda: f"(FROM {rows} UNION ALL SELECT * REPLACE (id + 1000 AS id) FROM {other})",
                 lambda: f"(FROM {rows} t QUALIFY row_number() OVER (PARTITION BY {self.key()} ORDER BY id) <= 3)",
                 lambda: f"(SELECT * REPLACE (count(*) OVER (PARTITION BY {self.key()}) AS n) FROM {rows} t)",
@@ -230,7 +240,9 @@ class _Generator:
         return self.pick([rows, f"SELECT e, count(*), count(DISTINCT id) FROM ({rows}) GROUP BY e"])
 
     def shared(self):
-        grouped = f"SELECT {self.key()} AS g, {self.pick(['count(*)', 'max(n)', 'median(m)'])} AS v FROM {self.table()} t"
+        grouped = (
+            f"SELECT {self.key()} AS g, {self.pick(['count(*)', 'max(n)', 'median(m)'])} AS v FROM {self.table()} t"
+        )
         reader = self.pick(
             [
                 "FROM w t JOIN w u ON t.v = u.v",

@@ -49,8 +49,10 @@ class Execution:
             raise QueryError(f"a parameter cannot be sent to an executor: {error}") from None
         # A task takes a whole worker: DuckDB uses all threads well, and every further executor costs an interpreter.
         cpus, stores = self.runtime.config.threads_per_worker, isinstance(job.output, ToShard)
+        tables = job.environment.databases[0].path if job.environment.writes else None
+        files = (tables, f"{tables}.wal") if tables else ()
         number = self.runtime.new_id()
-        task = Task(number, self._query, stage, payload, cpus, int(memory), reads or {}, stores, repeatable)
+        task = Task(number, self._query, stage, payload, cpus, int(memory), reads or {}, stores, repeatable, files)
         if not job.environment.databases:
             return number, self.runtime.submit(task)
         self._database_files.acquire(write=job.environment.writes)

@@ -133,7 +133,11 @@ class Query:
         self._checked = None if earlier is None else replace(earlier, time=-math.inf)
         # An old plan holds an old instant and file list. Run as written, the query uses nothing of it but the decision.
         is_fresh = earlier is not None and time.monotonic() - earlier.time < _FRESH_SECONDS
-        if earlier and earlier.is_current(self._state) and (is_fresh or self._runs_as_written(earlier, sink, goal, streams)):
+        if (
+            earlier
+            and earlier.is_current(self._state)
+            and (is_fresh or self._runs_as_written(earlier, sink, goal, streams))
+        ):
             analysis = earlier
         else:
             analysis = self._analyse(self._text())

@@ -24,6 +24,8 @@ class Task:
     stores: bool = False
     #: Whether running it again is sure to store the same rows.
     repeatable: bool = True
+    #: Other scratch files that it writes.
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,8 @@ class Scheduler:
         record.phase, record.worker, record.attempt = Phase.RUNNING, worker.id, record.attempt + 1
         worker.running[task.id] = cpus, memory
         locations = {shard: str(self._records[shard].path) for shard in task.reads}
-        run = Run(task.id, record.attempt, task.payload, cpus, memory, min(task.memory, memory), task.stores, locations)
+        need = min(task.memory, memory)
+        run = Run(task.id, record.attempt, task.payload, cpus, memory, need, task.stores, locations, task.files)
         self._out.append(Send(worker.id, run))
         if task.stage:
             self._out.append(TaskStarted(self._now, task.stage.id, task.id, record.attempt, worker.id))

@@ -36,7 +36,6 @@ class Child:
         self.is_ready = False
         self.attempt: Attempt | None = None
         self.memory_bytes = 0
-        self.disk_bytes = 0
 
     def measure_memory(self) -> int:
         """Its own memory, and that of the shard it is writing."""
@@ -48,14 +47,15 @@ class Child:
         return self.memory_bytes
 
     def measure_disk(self) -> int:
-        """What it has spilled, and the shard it is writing."""
+        """What it has spilled, and the shard or tables that it is writing."""
         if not self.attempt:
             return 0
-        self.disk_bytes = folder_bytes(self.folder)
-        self.attempt.peak_disk_bytes = max(self.attempt.peak_disk_bytes, self.disk_bytes)
-        with contextlib.suppress(FileNotFoundError):
-            return self.disk_bytes + os.path.getsize(self.attempt.grant.shard_path)
-        return self.disk_bytes
+        total = folder_bytes(self.folder)
+        self.attempt.peak_disk_bytes = max(self.attempt.peak_disk_bytes, total)
+        for path in (self.attempt.grant.shard_path, *self.attempt.order.files):
+            with contextlib.suppress(FileNotFoundError):
+                total += os.path.getsize(path)
+        return total
 
     def clear_folder(self) -> None:
         """DuckDB keeps its spill folder open, and empties it itself."""

@@ -27,6 +27,8 @@ class Run:
     need: int
     stores: bool
     locations: Mapping[int, str]
+    #: Other scratch files that it writes, which count against the disk budget.
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

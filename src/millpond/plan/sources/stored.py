@@ -93,7 +93,9 @@ class Stored(Source):
         segments = tuple(Segment(p.shard.id, p.buckets, p.rows.start, p.rows.stop) for p in parts)
         read = tuple(dict.fromkeys(name for name in fields.values() if name != POSITION))
         table = needs.add(ShardInput(segments, read or (next(iter(self.types), NOTHING),), position))
-        values = {name: position if f == POSITION else _restored(f"{table}.{f}", types[f]) for name, f in fields.items()}
+        values = {
+            name: position if f == POSITION else _restored(f"{table}.{f}", types[f]) for name, f in fields.items()
+        }
         return f"SELECT {select_list(f'{value} AS {name}' for name, value in values.items())} FROM {table}"
 
     def bucket_rows(self) -> list[int]:

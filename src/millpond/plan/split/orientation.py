@@ -24,8 +24,8 @@ def mirrored(op: Join) -> Join:
 
 
 def smaller_side_right(op: Join) -> Join:
-    # DuckDB runs right semi and anti joins only by hashing.
-    can_turn = op.kind in _MIRRORED and not op.asof and (op.keys or op.kind not in ("semi", "anti"))
+    # With no key, only the left side can be sliced, so a side whose unmatched rows matter stays there.
+    can_turn = op.kind in _MIRRORED and not op.asof and (op.keys or op.kind not in ("left", "semi", "anti"))
     left, right = (shape(side).bytes + 32 * shape(side).rows for side in op.inputs)
     return mirrored(op) if can_turn and left < 0.7 * right else op
 

@@ -29,7 +29,6 @@ from millpond.plan.split.set_operation import split_set_operation
 from millpond.plan.split.sort import split_limit, split_sort
 from millpond.plan.split.window import split_window
 
-
 # A piece that is still predicted too large after this many splits is simply tried.
 _DEEPEST = 5
 

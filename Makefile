@@ -1,0 +1,53 @@
+PYTHON ?= python3
+SHARED ?= ../shared
+DATA ?= $(or $(TMPDIR),/var/tmp)/millpond-data
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint test-root test-shared test-generated bench
+
+demo: .venv/base
+	$(BIN)/millpond demo
+
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs root, to mount a tiny filesystem in a namespace of its own.
+test-root: .venv/dev
+	unshare --mount $(BIN)/pytest tests/root/full_disk.py
+
+# Needs the shared workloads and their checker.
+test-shared: .venv/dev $(DATA)/tpch0.1
+	$(SHARED)/tools/check $(SHARED)/workloads/keys
+	$(SHARED)/tools/check $(SHARED)/workloads/tpch --tables $(DATA)/tpch0.1 --memory 2GiB --split -- --workers 2 --partitions 4
+	$(BIN)/python benchmarks/allocation.py $(SHARED)/tools/capped
+
+test-generated: .venv/dev
+	cd tests && $(BIN)/python -m generator --count 20000
+
+bench: .venv/dev $(DATA)/tpch1 $(DATA)/tpch10
+	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch1
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.10
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 2
+	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
+
+$(DATA)/tpch%: | .venv/dev
+	rm -rf $@.partial
+	$(BIN)/tpchgen-cli parquet -s $* $(if $(filter 10,$*),--parts 10) --output-dir=$@.partial
+	mv $@.partial $@
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+.venv/dev: .venv/base
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,147 @@
+"""Slicing files, and what is frozen about them."""
+
+import csv
+import io
+import itertools
+import random
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import millpond as mp
+import oracle
+from commands import make
+from millpond.events import TaskEnded
+from millpond.storage.text import record_starts
+from millpond.tasks import ToRecordStarts
+from oracle import assert_same
+
+ROWS = """SELECT i, i % 5 AS k, ['plain', 'a,b', 'say "hi"', e'two\\nlines', NULL, 'é'][i % 6 + 1] AS s, i / 4 AS x,
+          i % 2 = 0 AS b FROM range(3000) r(i)"""
+
+
+def scan_tasks(session, query, **options):
+    """How many tasks a plain scan took, having checked its rows and their order."""
+    before = session.stats()["tasks"]
+    assert_same(session, query, ordered=True, **options)
+    return session.stats()["tasks"] - before
+
+
+@pytest.mark.parametrize(
+    ("target", "source"),
+    [
+        ("'t.parquet'", "'t.parquet'"),
+        ("'t.parquet' (ROW_GROUP_SIZE 100)", "'t.parquet'"),
+        ("'t.csv'", "'t.csv'"),
+        ("'t.csv' (HEADER false, DELIMITER ';', NEW_LINE e'\\r\\n')", "read_csv('t.csv')"),
+        ("'t.csv' (ESCAPE '\\', NULLSTR 'NA')", "read_csv('t.csv', escape = '\\', nullstr = 'NA')"),
+        ("'t.jsonl'", "'t.jsonl'"),
+        ("'it''s [a] %20 é.parquet'", "'it''s *.parquet'"),
+    ],
+)
+def test_one_file_is_sliced(split, target, source):
+    make(f"COPY ({ROWS}) TO {target}")
+    assert scan_tasks(split, f"SELECT *, filename FROM {source}") == 3
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "csv.gz", "jsonl"])
+def test_several_files_are_shared_out(split, suffix):
+    make(";".join(f"COPY (FROM ({ROWS}) WHERE i % 6 = {n} OR i < 12) TO 't{n}.{suffix}'" for n in range(6)))
+    assert scan_tasks(split, f"SELECT *, filename FROM 't*.{suffix}'") >= 3
+
+
+@pytest.mark.parametrize("target", ["'t.csv.gz'", "'t.json' (ARRAY true)"])
+def test_what_cannot_be_sliced_is_read_once(split, target):
+    make(f"COPY ({ROWS}) TO {target}")
+    assert scan_tasks(split, f"FROM {target.split()[0]}") == 1
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("batch_rows", [7, 5000])
+def test_arrow_files(either, new, batch_rows):
+    table = oracle.connect().sql(ROWS).to_arrow_table()
+    with new("t.arrow", table.schema) as writer:
+        writer.write_table(table, batch_rows)
+    assert either.sql("FROM 't.arrow'").to_arrow().equals(table)
+    query = "SELECT k, median(x) FROM {0} t JOIN (SELECT i AS j FROM {0} WHERE b) ON i = j GROUP BY k"
+    want = oracle.connect().sql(query.format(f"({ROWS})")).to_arrow_table()
+    assert oracle.difference(either.sql(query.format("'t.arrow'")).to_arrow(), want) is None
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_one_schema_serves_all_files(split, suffix, by_name):
+    third = "SELECT i FROM" if by_name else "SELECT i, 3.0::DOUBLE AS x FROM"
+    for n, items in enumerate(["SELECT i, 1.5::DOUBLE AS x FROM", "SELECT 2 AS x, i FROM", third]):
+        make(f"COPY ({items} range(100) r(i)) TO 'p{n}.{suffix}'")
+    assert_same(split, f"SELECT x, sum(i) FROM read_{suffix}('p*.{suffix}', union_by_name = {by_name}) GROUP BY x")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_record_starts_are_found_past_quoted_newlines(seed):
+    chance, records = random.Random(seed), []
+    style = {"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_ALL} if seed % 2 else {}
+    for _ in range(chance.randrange(1, 40)):
+        text = io.StringIO()
+        values = ["".join(chance.choices('ab,"\n \\', k=chance.randrange(6))) for _ in range(2)]
+        csv.writer(text, lineterminator=chance.choice(["\n", "\r\n"]), **style).writerow(values)
+        records.append(text.getvalue() if chance.random() < 0.8 else '5" disk,x\n')
+    Path("t.csv").write_bytes("".join(records).encode())
+    ends = list(itertools.accumulate(map(len, records)))
+    offsets = sorted(chance.choices(range(ends[-1]), k=4))
+    found = list(record_starts(ToRecordStarts("t.csv", tuple(offsets), ",", '"', "\\" if seed % 2 else '"')))
+    assert set(found) <= set(ends)
+    assert found[0] == min(end for end in ends if end > offsets[0])
+    assert all(start > offset for start, offset in zip(found, offsets, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("usual", "late", "wider"),
+    [
+        ("1", "1.5", "DOUBLE"),
+        ("1", "1e-1", "DOUBLE"),
+        ("1", "n/a", "VARCHAR"),
+        ("1.5", "n/a", "VARCHAR"),
+        ("2020-01-01", "2020-01-02 10:00:00", "TIMESTAMP"),
+        ("2020-01-01 00:00:00", "2020-01-01 00:00:00+02", "TIMESTAMPTZ"),
+    ],
+)
+@pytest.mark.parametrize("source", ["'t.csv'", "read_csv('t.csv', types = {'i': 'INTEGER'})", "late_view"])
+def test_a_late_csv_value_widens_its_column(either, usual, late, wider, source):
+    Path("t.csv").write_text("i,x\n" + f"1,{usual}\n" * 30_000 + f"2,{late}\n")
+    got = either.sql(f"CREATE OR REPLACE VIEW late_view AS FROM 't.csv'; SELECT DISTINCT x FROM {source}").to_arrow()
+    want = (
+        oracle.connect().sql(f"SELECT DISTINCT x FROM read_csv('t.csv', types = {{'x': '{wider}'}})").to_arrow_table()
+    )
+    assert oracle.difference(got, want) is None
+
+
+def test_a_declared_csv_type_is_kept(whole):
+    Path("t.csv").write_text("x\n" + "1\n" * 30_000 + "1.5\n")
+    assert_same(whole, "SELECT sum(x) FROM read_csv('t.csv', types = {'x': 'BIGINT'})")
+
+
+def test_a_late_csv_value_is_an_error_once_rows_are_delivered(new_session):
+    Path("t.csv").write_text("x\n" + "1\n" * 90_000 + "1.5\n")
+    batches = new_session(partitions=3).sql("FROM 't.csv'").iter_batches()
+    assert next(batches).schema.types == [pa.int64()]
+    with pytest.raises(mp.QueryError, match=r"'x' of t.csv looked like BIGINT.*'1.5'.*types = "):
+        list(batches)
+
+
+def test_a_file_that_changes_between_pieces_is_an_error(new_session):
+    make(f"COPY ({ROWS}) TO 't.parquet'")
+    session = new_session(partitions=3)
+    change = lambda event: isinstance(event, TaskEnded) and make("COPY (SELECT 1 AS i) TO 't.parquet'")  # noqa: E731
+    session._connection.runtime.observers.append(change)
+    with pytest.raises(mp.QueryError, match=r"t\.parquet changed while"):
+        session.sql("SELECT i FROM 't.parquet'").to_arrow()
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
+def test_a_damaged_file_is_named(either, name):
+    make(f"COPY ({ROWS}) TO 't.parquet'")
+    Path(name).write_bytes(Path("t.parquet").read_bytes()[:-100])
+    with pytest.raises(mp.QueryError, match=name):
+        either.sql(f"SELECT k, count(*) FROM '{name}' GROUP BY k").to_arrow()

@@ -1,0 +1,133 @@
+"""Writing files."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import millpond as mp
+from commands import read
+from millpond.storage import publish
+
+ROWS = "SELECT i, i % 4 AS k, 'v' || i AS s FROM range(5000) r(i) ORDER BY -i"
+FAILING = "SELECT if(i = 4999, error('late'), i) FROM range(5000) r(i)"
+
+
+def files(folder="out"):
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "pattern"),
+    [
+        ("write_parquet", "new/folders/x.parquet", "new/folders/x.parquet"),
+        ("write_parquet", "out/", "out/part-*.parquet"),
+        ("write_csv", "it's x.csv", "it''s x.csv"),
+        ("write_csv", "x.csv.gz", "x.csv.gz"),
+        ("write_csv", "out", "out/part-*.csv"),
+        ("write_json", "x.jsonl", "x.jsonl"),
+    ],
+)
+def test_rows_read_back_in_order(either, method, path, pattern):
+    getattr(either.sql(ROWS), method)(path)
+    assert read(f"FROM '{pattern}'") == read(ROWS)
+    assert os.listdir() == [path.split("/")[0]]
+
+
+def test_an_empty_result_keeps_its_columns(either):
+    either.sql(f"FROM ({ROWS}) WHERE s = 'none'").write_parquet("out")
+    assert (files(), len(read("DESCRIBE FROM 'out/*.parquet'"))) == (["part-000000.parquet"], 3)
+
+
+@pytest.mark.parametrize("path", ["out/", "out.parquet"])
+def test_existing_output_is_replaced_only_on_request_and_on_success(either, path):
+    source = f"FROM '{path}*.parquet'" if path == "out/" else f"FROM '{path}'"
+    either.sql(ROWS).write_parquet(path)
+    with pytest.raises(mp.QueryError, match="already exists"):
+        either.sql("SELECT 1").write_parquet(path)
+    with pytest.raises(mp.QueryError, match="late"):
+        either.sql(FAILING).write_parquet(path, overwrite=True)
+    assert read(source) == read(ROWS)
+    either.sql(f"SELECT count(*) {source}").write_parquet(path, overwrite=True)  # over its own input
+    assert (read(source), len(os.listdir())) == ([(5000,)], 1)
+
+
+def test_a_failed_query_leaves_nothing(either):
+    with pytest.raises(mp.QueryError):
+        either.sql(FAILING).write_parquet("new/out/")
+    assert os.listdir() == []
+
+
+def test_the_working_directory_is_never_replaced(whole):
+    with pytest.raises(mp.QueryError, match="working directory"):
+        whole.sql(ROWS).write_parquet("./", overwrite=True)
+
+
+def test_appended_parts_come_last(either):
+    for _ in range(2):
+        either.sql(ROWS).write_parquet("out", append=True)
+    assert read("FROM 'out/*.parquet'") == read(ROWS) * 2
+
+
+def test_only_the_written_partitions_are_overwritten(either):
+    either.sql(ROWS).write_parquet("out", partition_by="k")
+    for _ in range(2):
+        either.sql("SELECT 1::BIGINT AS i, unnest([3, 7]) AS k, 's' AS s").write_parquet(
+            "out", partition_by="k", overwrite_partitions=True
+        )
+    counts = read("SELECT k, count(*) FROM 'out/*/*.parquet' GROUP BY k ORDER BY k")
+    assert counts == [(0, 1250), (1, 1250), (2, 1250), (3, 1), (7, 1)]
+
+
+def test_many_partitions_get_one_file_each_in_the_querys_order(either):
+    either.sql("SELECT i, i % 600 AS k FROM range(300000) r(i) ORDER BY -i").write_parquet("out", partition_by=["k"])
+    assert 600 <= len(files()) <= 602
+    assert read("SELECT i FROM 'out/k=5/*.parquet'") == [(i,) for i in reversed(range(5, 300_000, 600))]
+
+
+def test_partition_values_stay_inside_the_folder(whole):
+    whole.sql("SELECT 1 AS i, unnest(['../x', '', NULL, 'a b/c']) AS k").write_parquet("out", partition_by="k")
+    assert os.listdir() == ["out"]
+    assert read("SELECT k FROM 'out/*/*.parquet' ORDER BY k") == [("",), ("../x",), ("a b/c",), (None,)]
+
+
+def test_file_size_and_compression(either):
+    query = "SELECT i, hash(i) AS h FROM range(2000000) r(i)"
+    either.sql(query).write_parquet("out", file_size="1MB", compression="zstd")
+    assert len(files()) > 6
+    assert read("SELECT DISTINCT compression FROM parquet_metadata('out/*.parquet')") == [("ZSTD",)]
+    assert read("SELECT bool_and(i = n) FROM (SELECT i, row_number() OVER () - 1 AS n FROM 'out/*.parquet')") == [
+        (True,)
+    ]
+
+
+@pytest.mark.parametrize(
+    "options", [{"overwrite": True, "append": True}, {"overwrite_partitions": True}, {"file_size": "big"}]
+)
+def test_contradictory_options(whole, options):
+    with pytest.raises(mp.ConfigError):
+        whole.sql(ROWS).write_parquet("out", **options)
+
+
+def test_copy_keeps_duckdbs_options_and_names(either):
+    for _ in range(2):
+        count = either.sql(f"COPY ({ROWS}) TO 'x.txt' (FORMAT csv, DELIMITER '|', HEADER false)").to_arrow()
+    assert (count.to_pylist(), Path("x.txt").read_text()[:13]) == ([{"Count": 5000}], "4999|3|v4999\n")
+    either.sql(f"COPY ({ROWS}) TO 'out' (FORMAT parquet, PARTITION_BY (k))")
+    assert files() == [f"k={k}/data_0.parquet" for k in range(4)]
+    with pytest.raises(mp.QueryError, match="already exists"):
+        either.sql(f"COPY ({ROWS}) TO 'out' (FORMAT parquet, PARTITION_BY (k))")
+    either.sql(f"COPY ({ROWS}) TO 'out' (FORMAT parquet, PARTITION_BY (k), APPEND)")
+    assert read("SELECT count(*) FROM 'out/*/*.parquet'") == [(10_000,)]
+
+
+def test_a_run_that_dies_between_the_renames_loses_nothing(monkeypatch):
+    Path("out").mkdir()
+    Path("out/old").touch()
+    staging, rename = publish.Staging(Path("out"), publish.Mode.OVERWRITE, is_folder=True), os.rename
+    staging.path.mkdir()
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(os, "rename", lambda old, new: 1 / 0 if old.name == "ready" else rename(old, new))
+        staging.publish_parts([], ".parquet")
+    publish.abandon(staging.path)
+    assert (os.listdir(), files()) == (["out"], ["old"])
