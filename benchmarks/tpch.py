@@ -39,7 +39,6 @@ with (
             f"{name}  duckdb {theirs:6.2f} s  millpond {ours:6.2f} s  {session.stats()['tasks'] - tasks} tasks",
             flush=True,
         )
-    print(
-        f"total  duckdb {totals['duckdb']:.1f} s  millpond {totals['millpond']:.1f} s  {session.stats()['retries']} retries"
-    )
+    print(f"total  duckdb {totals['duckdb']:.1f} s  millpond {totals['millpond']:.1f} s")
+    print(f"{session.stats()['retries']} retries")
 sys.exit(not verdict("ratio to DuckDB", totals["millpond"] / totals["duckdb"], arguments.at_most))

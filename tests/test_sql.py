@@ -47,7 +47,7 @@ SELECT row_number() OVER (), a FROM t
 FROM generate_series(10, -20, -3) x, range(0) y UNION ALL FROM generate_series(3) x, range(2, 9, 3) y
 FROM range(DATE '2020-01-01', DATE '2020-02-01', INTERVAL 1 WEEK)
 PIVOT t ON s USING sum(a) GROUP BY b
-PIVOT t ON b, p.x.y % 2 USING sum(a) AS total, count(*) AS n GROUP BY s ORDER BY s
+PIVOT t ON b, a % 2 USING sum(a) AS total, count(*) AS n GROUP BY s ORDER BY s
 WITH w AS (FROM t WHERE a > 50) SELECT count(*) FROM (PIVOT w ON d USING first(a) GROUP BY b) WHERE "2020-03-01" > 0
 PIVOT (FROM t WHERE false) ON s USING sum(a) GROUP BY b
 FROM t PIVOT (sum(a) FOR b IN (0, 1) GROUP BY s)

@@ -20,7 +20,7 @@ EXECUTOR_BYTES = 36 * MiB
 # Below this DuckDB cannot hold one thread's scan, hash table and output buffers.
 SMALLEST_TASK_BYTES = 64 * MiB
 # A further thread brings its own buffers; with less than this for each, threads only cause spilling.
-THREAD_BYTES = 128 * MiB
+THREAD_BYTES = 96 * MiB
 # The default limit takes this share of the free memory, so that programs already running can still grow.
 DEFAULT_SHARE = 0.8
 DEFAULT_DISK_BUDGET = 64_000 * 10**6

@@ -172,7 +172,8 @@ class Query:
     def _prepared(self, execution: Execution, analysis: _Analysis) -> tuple[Stages, Plan, str]:
         """The runner for a plan, and the select list that gives its rows the names and types of the user's query."""
         schema, plan = self._schema(analysis.job), analysis.plan
-        base = analysis.job if analysis.is_text else replace(self._state.job(""), tuning=dialect.RUNNING)
+        rendered = replace(self._state.job("", catalog=analysis.reads_catalog), tuning=dialect.RUNNING)
+        base = analysis.job if analysis.is_text else rendered
         stages = Stages(self._state, execution, base, has_collations=plan.has_collations)
         try:
             types = stages.types(plan.op)

@@ -31,6 +31,8 @@ from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, To
 # Into how many pieces a large scan is cut, again and again, so that a consumer gets its first rows early.
 _STREAM_FANOUT = 16
 _BATCH_BYTES = 2 * MiB
+# What DuckDB's messages quote of generated SQL, which the user never saw.
+_GENERATED = re.compile(r"\n\nLINE .*| when casting from source column (mp_|column)\d+", re.DOTALL)
 _BLOB_LIKE = re.compile(r"BLOB|BIT|BIGNUM|VARIANT|GEOMETRY")
 
 
@@ -133,8 +135,7 @@ class Stages(Context):
         return stricter
 
     def _after(self, piece: _Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
-        # The line that DuckDB quotes is generated SQL, which the user never saw.
-        failure = replace(failure, message=failure.message.partition("\n\nLINE ")[0])
+        failure = replace(failure, message=_GENERATED.sub("", failure.message))
         op, goal = piece.op, self.stricter(piece.op, piece.goal, failure)
         if not (target.stores and isinstance(op, Scan) and not op.source.is_arrow):
             return op, goal
@@ -160,7 +161,6 @@ class Stages(Context):
         return replace(
             base,
             sql=sql,
-            environment=base.environment if needs.catalog else replace(base.environment, databases=()),
             inputs={**base.inputs, **needs.inputs},
             stamps=tuple(needs.stamps),
         )

@@ -19,11 +19,14 @@ class StageFigures:
     rows: int = 0
     predicted_bytes: int = 0
     peak_bytes: int = 0
+    #: From its first task's start to its last one's end.
+    seconds: float = 0
 
 
 class Statistics:
     def __init__(self) -> None:
         self.stages: dict[int, StageFigures] = {}
+        self._began: dict[int, float] = {}
         self._latest: dict[int, MemorySampled] = {}
         self._unsplit: dict[tuple[str, str], None] = {}
         self._tasks = self._retries = self._peak = self._shuffled = 0
@@ -39,6 +42,7 @@ class Statistics:
     def observe(self, event: Event) -> None:
         match event:
             case StageUpdated(stage=stage):
+                self._began.setdefault(stage.id, event.time)
                 self._update(stage)
             case TaskEnded(cause=None):
                 self._tasks += 1
@@ -46,6 +50,7 @@ class Statistics:
                 if figures := self.stages.get(event.stage):
                     figures.tasks += 1
                     figures.rows += event.rows
+                    figures.seconds = round(event.time - self._began[event.stage], 3)
                     figures.peak_bytes = max(figures.peak_bytes, event.peak_bytes)
             case TaskEnded(cause=Cause.MEMORY | Cause.CRASH | Cause.LOST):
                 self._retries += 1
@@ -70,4 +75,5 @@ class Statistics:
         figures.pieces, figures.predicted_bytes = stage.pieces, max(figures.predicted_bytes, stage.predicted_bytes)
         self._unsplit.update(dict.fromkeys(stage.unsplit))
         if len(self.stages) > _MOST_STAGES:
-            del self.stages[next(iter(self.stages))]
+            oldest = next(iter(self.stages))
+            del self.stages[oldest], self._began[oldest]

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 import duckdb
+from duckdb import _seam
 
 from millpond.errors import QueryError
 from millpond.sizes import MiB, format_size
@@ -40,7 +41,7 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
         case ToRows():
             return _reply(connection.execute(job.sql, job.parameters).fetchall())
         case ToTypes():
-            relation = connection.sql(job.sql, params=job.parameters)
+            relation = _bind(connection, job)
             return Result(tuple(zip(relation.columns, map(_type_text, relation.types), strict=True)))
         case ToConstant():
             connection.execute(f"SET VARIABLE millpond_constant = {job.sql}", job.parameters).fetchall()
@@ -52,7 +53,8 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
         case ToShard():
             from millpond.storage.shards import write_shard
 
-            reader = connection.sql(job.sql, params=job.parameters).to_arrow_reader(job.output_rows)
+            # What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query.
+            reader = _seam.submit(connection, job.sql, job.parameters, "stream", job.output_rows).arrow_reader()  # type: ignore[arg-type]
             return write_shard(reader, output.buckets, grant, buffer_bytes(job, grant))
         case ToArrow():
             folder = _attempt_folder(output.folder, grant)
@@ -66,6 +68,14 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
             statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"
             first = connection.execute(statement, job.parameters).fetchall()[:1]
             return Result(row_count=first[0][0] if first and isinstance(first[0][0], int) else 0, folder=folder)
+
+
+def _bind(connection: duckdb.DuckDBPyConnection, job: Job) -> duckdb.DuckDBPyRelation:
+    try:
+        return connection.sql(job.sql, params=job.parameters)
+    except (duckdb.BinderException, duckdb.CatalogException):
+        connection.execute(job.sql, job.parameters)  # fails the same way, and quotes the line
+        raise
 
 
 def _reply(rows: list[Row]) -> Result:

@@ -86,7 +86,6 @@ class _Renderer:
                     self.shared[op] = fresh(), self.query(op.child)
                 return f"FROM {self.shared[op][0]}"
             case Opaque():
-                self._needs.catalog = True
                 parts = ", ".join(f"{n} AS ({self.query(part)})" for n, part in zip(op.names, op.parts, strict=True))
                 return f"{'WITH ' * bool(parts)}{parts} FROM (\n{op.text}\n) AS {fresh()}({', '.join(op.outputs)})"
             case Whole():

@@ -9,26 +9,24 @@ import os
 import shutil
 import struct
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest as checksum
 
+from millpond.sizes import MiB
 from millpond.tasks import Cause, Failure, Grant, Result, Segment, TaskError
 
-_ENTRY = struct.Struct("<qqqqQ")
+# A block's bucket, rows, offset, size in the file, size unpacked if it is compressed, and checksum.
+_ENTRY = struct.Struct("<qqqqqQ")
 _TRAILER = struct.Struct("<qqQ")
 # A row's position is its shard's number followed by this many bits of its place in the file.
 _POSITION_BITS = 36
-
-
-class _Block(NamedTuple):
-    bucket: int
-    offset: int
-    size: int
-    rows: int
-    checksum: int
+# Past this size a shard is unlikely to stay in the page cache, and compressing costs less than the disk would.
+_PLAIN_BYTES = 256 * MiB
+# How far ahead of the block being read the kernel is asked to fetch; blocks lie scattered, so it cannot guess.
+_READ_AHEAD_BYTES = 32 * MiB
 
 
 class _Spillable:
@@ -57,16 +55,19 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
     schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
     blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
     index, rows, column_bytes = bytearray(), [0] * buckets, [0] * len(schema)
-    target = _Spillable(grant)
+    target, plain_bytes = _Spillable(grant), 0
     try:
         for number, (bucket, batch) in enumerate(blocks):
             data = batch.serialize()
-            index += _ENTRY.pack(bucket, target.size, len(data), batch.num_rows, checksum(data))
+            unpacked = len(data) if target.size > _PLAIN_BYTES else 0
+            plain_bytes += len(data)
+            data = pa.compress(data, "lz4") if unpacked else data
+            index += _ENTRY.pack(bucket, batch.num_rows, target.size, len(data), unpacked, checksum(data))
             target.write(data)
             rows[bucket] += batch.num_rows
             if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
                 column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
-        factor = target.size / max(1, sum(column_bytes))
+        factor = plain_bytes / max(1, sum(column_bytes))
         header = schema.serialize().to_pybytes()
         target.write(header + index + _TRAILER.pack(len(header), len(index), checksum(header + index)))
     finally:
@@ -120,27 +121,34 @@ class Shard:
         header, index, expected = _TRAILER.unpack(self._read(end, _TRAILER.size))
         footer = self._read(end - header - index, header + index, expected)
         self.schema = pa.ipc.read_schema(footer[:header])
-        self._blocks = [_Block(*entry) for entry in _ENTRY.iter_unpack(footer[header:])]
+        self._index = footer[header:]
 
     def close(self) -> None:
         self._file.close()
 
     def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The segment's batches, each with the position of its first row."""
-        position, seen = self._number << _POSITION_BITS, 0
-        for block in self._blocks:
-            if block.bucket in segment.buckets:
-                start, stop = max(segment.start - seen, 0), min(segment.stop - seen, block.rows)
+        position, seen, wanted = self._number << _POSITION_BITS, 0, []
+        for bucket, rows, *block in _ENTRY.iter_unpack(self._index):
+            if bucket in segment.buckets:
+                start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)
                 if start < stop:
-                    batch = pa.ipc.read_record_batch(self._read(block.offset, block.size, block.checksum), self.schema)
-                    yield position + start, batch.slice(start, stop - start)
-                seen += block.rows
-            position += block.rows
+                    wanted.append((position + start, range(start, stop), block))
+                seen += rows
+            position += rows
         if seen < segment.stop:
             raise self._lost("lacks rows")
+        upcoming, lead = (block for _, _, block in wanted), 0
+        for first, part, (offset, size, unpacked, expected) in wanted:
+            while lead < _READ_AHEAD_BYTES and hasattr(os, "posix_fadvise") and (ahead := next(upcoming, None)):
+                os.posix_fadvise(self._file.fileno(), ahead[0], ahead[1], os.POSIX_FADV_WILLNEED)
+                lead += ahead[1]
+            data, lead = self._read(offset, size, expected), lead - size
+            batch = pa.ipc.read_record_batch(pa.decompress(data, unpacked, "lz4") if unpacked else data, self.schema)
+            yield first, batch.slice(part.start, len(part))
 
     def _read(self, offset: int, size: int, expected: int | None = None) -> pa.Buffer:
-        if offset < 0 or size <= 0:
+        if offset < 0 or size <= 0 or offset + size > os.fstat(self._file.fileno()).st_size:
             raise self._lost("is damaged")
         data = pa.allocate_buffer(size)
         done = os.preadv(self._file.fileno(), [data], offset)

@@ -27,7 +27,6 @@ class Needs:
     stamps: set[FileStamp] = field(default_factory=set)
     #: The shards it reads; True for one read by row position.
     shards: dict[int, bool] = field(default_factory=dict)
-    catalog: bool = False
 
     def add(self, source: Input) -> str:
         name = fresh()

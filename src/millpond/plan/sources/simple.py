@@ -95,7 +95,6 @@ class Table(Source):
         return self.columns[name]
 
     def select(self, fields: Mapping[str, str], needs: Needs) -> str:
-        needs.catalog = True
         within = [f"rowid >= {self.row_ids.start}", f"rowid < {self.row_ids.stop}"] if self.is_slice else []
         return aliased(self.name, len(self.columns) - 1, fields, *within)
 
@@ -133,5 +132,4 @@ class ReadOnce(Source):
         return of_type("VARCHAR")
 
     def select(self, fields: Mapping[str, str], needs: Needs) -> str:
-        needs.catalog = True
         return aliased(self.table.sql, self.count, fields)
