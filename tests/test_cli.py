@@ -124,7 +124,7 @@ def test_a_terminal_gets_a_progress_bar():
     client = start("sql", "SELECT sum(hash(i)) FROM range(1000000000000) r(i)", "--memory", "1GiB", stderr=terminal)
     os.close(terminal)
     shown = b""
-    while b" s | " not in shown:
+    while b"spilled" not in shown:
         shown += os.read(screen, 1000)
     client.terminate()
     with contextlib.suppress(OSError):

@@ -1,7 +1,7 @@
 """Showing progress: one redrawn line on a terminal, and records in the `millpond` log everywhere else."""
 
 import logging
-import shutil
+import os
 import sys
 import threading
 
@@ -15,7 +15,7 @@ log = logging.getLogger("millpond")
 # Work that ends sooner than this shows no bar, and is logged only when a stage ends.
 _QUIET_SECONDS = 0.5
 _LOG_SECONDS = 10
-_BAR = 16
+_BAR = 12
 
 
 class Progress:
@@ -42,7 +42,7 @@ class Progress:
             elif isinstance(event, MemorySampled) and self._running and self._began is not None:
                 stage = next(iter(self._running.values()))
                 if self._draws and event.time - self._began > _QUIET_SECONDS:
-                    self._write(self._line(stage, event.time)[: shutil.get_terminal_size().columns - 1])
+                    self._write(self._line(stage, event.time)[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1])
                 elif not self._draws and event.time - max(self._logged, self._began) > _LOG_SECONDS:
                     self._log(stage, event.time)
 

@@ -100,7 +100,7 @@ def _one_group(context: Context, piece: Op, goal: Goal) -> Op:
     if not has_one_key(context, rows, piece.keys, goal):
         return Whole(piece.with_inputs(rows), "several of its largest groups share a hash")
     key = context.store(Limit(prune(rows, piece.keys), 1), goal)
-    keyless = Aggregate(rows, (), piece.calls)
+    keyless = context.store(Aggregate(rows, (), piece.calls), goal.for_piece())
     return prune(Join(keyless, key, "inner"), piece.columns)
 
 

@@ -118,7 +118,8 @@ class Side:
 def prefers_rescan(op: Op, passes: int, goal: Goal) -> bool:
     if goal.forced or goal.failures > 1 or not is_cheap(op):
         return False
-    return (passes - 1) * scanned_bytes(op) <= _SHUFFLE_SCANS * (shape(op).bytes + shape(op).rows)
+    made = shape(op).bytes + shape(op).rows  # computing a value costs at least what reading it would
+    return (passes - 1) * max(scanned_bytes(op), made) <= _SHUFFLE_SCANS * made
 
 
 def bucket_count(pieces: int, goal: Goal) -> int:

@@ -30,7 +30,7 @@ def escalate(piece: Op, goal: Goal) -> Goal | Culprit:
     blocking = [op for op, need in needs(piece) if need.state or isinstance(op, Opaque)]
     stuck = next((op for op in piece.walk() if isinstance(op, Whole | Opaque)), None)
     failures = goal.failures + 1
-    if stuck and goal.failures and _stands_alone(piece):
+    if stuck and goal.failures >= (1 if _stands_alone(piece) else 2):
         operator = stuck.child if isinstance(stuck, Whole) else stuck
         return Culprit(operator.label, stuck.reason, plan_need(piece).total(1))
     if failures >= _MOST_FAILURES or goal.batch_rows == 1 or (not blocking and goal.failures and _is_one_row(piece)):
