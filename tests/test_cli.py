@@ -41,6 +41,13 @@ def test_a_script_from_a_file_or_standard_input_with_parameters():
     assert millpond("sql", *options, stdin=script).out == "n,who\n5,x' OR '=1\n"
 
 
+def test_data_on_standard_input():
+    assert (
+        millpond("sql", "SELECT sum(x) AS n FROM read_csv('/dev/stdin')", "--format", "csv", stdin="x\n1\n2\n").out
+        == "n\n3\n"
+    )
+
+
 def test_named_tables():
     os.makedirs("data [1]")
     make("""COPY (SELECT 1 AS a) TO 'data [1]/one.parquet'; COPY (SELECT 2 AS a) TO 'data [1]/two.csv.gz';

@@ -51,7 +51,7 @@ def test_estimate(new_session, table, name):
     session = new_session(memory_limit="4GiB", threads_per_worker=2)
     session.sql(f"CREATE VIEW t AS FROM '{table}'; {QUERIES[name]}").write_parquet("out")
     (stage,) = session.stats()["stages"]
-    predicted, measured = stage["predicted_bytes"], stage["peak_bytes"] - EXECUTOR_BYTES
+    predicted, measured = stage["predicted_bytes"], max(0, stage["peak_bytes"] - EXECUTOR_BYTES)
     print(f"{name}: predicted {predicted // MiB} MiB, measured {measured // MiB} MiB")
     assert measured <= predicted * MOST_UNDER + NOISE
     assert predicted <= measured * MOST_OVER + NOISE

@@ -139,6 +139,17 @@ def test_a_file_that_changes_between_pieces_is_an_error(new_session):
         session.sql("SELECT i FROM 't.parquet'").to_arrow()
 
 
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv.gz"])
+@pytest.mark.parametrize("at", [4, 60, 3000])
+def test_a_file_damaged_inside_is_named(either, name, at):
+    make(f"COPY (SELECT md5(i::VARCHAR)[:3] AS s FROM range(90000) r(i)) TO '{name}'")
+    with open(name, "r+b") as file:
+        file.seek(at)
+        file.write(b"\xff" * 9000)
+    with pytest.raises(mp.QueryError, match=name):
+        either.sql(f"SELECT max(reverse(s)) FROM '{name}'").to_arrow()
+
+
 @pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
 def test_a_damaged_file_is_named(either, name):
     make(f"COPY ({ROWS}) TO 't.parquet'")

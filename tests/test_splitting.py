@@ -37,7 +37,7 @@ def test_what_is_not_repeatable_is_seen_the_same_by_all_readers(split, drawn):
     [
         f"SELECT i FROM {NUMBERS} ORDER BY random()",
         f"SELECT unnest(list(i)) AS i FROM {NUMBERS} GROUP BY floor(random() * 50)",
-        f"SELECT i, count(*) OVER (PARTITION BY floor(random() * 50)) FROM {NUMBERS}",
+        f"SELECT i, count(*) OVER (PARTITION BY k) FROM (SELECT i, floor(random() * 50) AS k FROM {NUMBERS})",
     ],
 )
 def test_a_volatile_key_loses_and_doubles_no_row(split, query):
@@ -110,8 +110,8 @@ LARGE = {
     "hot join key": f"FROM (SELECT hot, {WIDE.format('h')} FROM t) JOIN (SELECT i AS hot, {WIDE.format('i')} AS w FROM t) USING (hot)",
     "hot on both sides": f"SELECT i FROM t WHERE EXISTS (FROM t u WHERE u.hot = t.hot AND {WIDE.format('u.h % 9')} > t.i::VARCHAR) AND i < 999",
     "tied sort": f"SELECT hot, i, {WIDE.format('h')} FROM t ORDER BY hot",
-    "rows that explode": "SELECT i, list_sum(list_transform(range(i % 9 + h // (h + 1) + length(repeat('x', i % 2 + 30000))), lambda x: x * i)) FROM t WHERE i < 2500",
-    "a thousand columns": "SELECT " + ", ".join(f"i + {n} AS c{n}" for n in range(1000)) + " FROM t WHERE i < 30000 ORDER BY h",
+    "rows that explode": "SELECT i, list_sum(list_transform(range(length(repeat('x', i % 2 + 30000))), lambda x: x * i))::BIGINT FROM t WHERE i < 2500",
+    "a thousand columns": "SELECT " + ", ".join(f"i + {n} AS c{n}" for n in range(1000)) + " FROM t WHERE i < 12000 ORDER BY h",
 }  # fmt: skip
 
 

@@ -127,6 +127,33 @@ def test_parameters(either, query, params):
     assert_same(either, query, params=params)
 
 
+def test_numpy_and_pandas_values_as_parameters(whole):
+    frame = pd.DataFrame({"n": [3], "t": pd.to_datetime(["2020-01-02"])})
+    got = whole.sql(
+        "SELECT $n + 1 AS n, day($t) AS d, len($all) AS l",
+        {"n": frame.n[0], "t": frame.t[0], "all": frame.n.to_numpy()},
+    )
+    assert got.to_arrow().to_pylist() == [{"n": 4, "d": 2, "l": 1}]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT count(*) FROM range(99999) WHERE range IN ({', '.join(map(str, range(0, 90000, 3)))})",
+        "FROM (" * 150 + "FROM range(9) r(i)" + ") QUALIFY rank() OVER (ORDER BY i) < 8" * 150,
+    ],
+    ids=["long", "deep"],
+)
+def test_a_huge_query_runs_whole(split, query):
+    assert_same(split, query)
+
+
+def test_sorted_output_stays_sorted_when_insertion_order_is_off(new_session):
+    session = new_session(partitions=8)
+    session.sql("SET preserve_insertion_order = false; FROM range(2000000) r(i) ORDER BY -i").write_csv("x.csv")
+    assert read("SELECT bool_and(i + n = 2000000) FROM (SELECT i, row_number() OVER () AS n FROM 'x.csv')") == [(True,)]
+
+
 def test_each_statement_takes_its_own_parameters(new_session):
     script = "CREATE TABLE u AS SELECT $x AS x; SELECT x + $y AS z FROM u"
     assert new_session().sql(script, {"x": 1, "y": 2}).to_arrow().to_pylist() == [{"z": 3}]

@@ -9,6 +9,10 @@ Parameters = Mapping[str, Any] | Sequence[Any]
 Row = tuple[Any, ...]
 
 
+class Untyped(str):
+    """A parameter from the command line: text, unless the query can only be bound with it as a number."""
+
+
 @dataclass(frozen=True)
 class FileStamp:
     """A file as it was when the query was planned."""

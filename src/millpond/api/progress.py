@@ -42,7 +42,9 @@ class Progress:
             elif isinstance(event, MemorySampled) and self._running and self._began is not None:
                 stage = next(iter(self._running.values()))
                 if self._draws and event.time - self._began > _QUIET_SECONDS:
-                    self._write(self._line(stage, event.time)[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1])
+                    self._write(
+                        self._line(stage, event.time)[: (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1]
+                    )
                 elif not self._draws and event.time - max(self._logged, self._began) > _LOG_SECONDS:
                     self._log(stage, event.time)
 

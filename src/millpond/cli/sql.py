@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,7 +14,10 @@ from millpond.cluster.runtime import Runtime
 from millpond.engine import writing
 from millpond.engine.query import Query
 from millpond.errors import ConfigError, QueryError
+from millpond.plan.duck.tokens import tokens
 from millpond.sizes import parse_size
+from millpond.sqltext import literal
+from millpond.tasks import Untyped
 
 _NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "compression", "file_size")
 
@@ -21,14 +25,15 @@ _NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "
 def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     if not arguments.output and (stray := [name for name in _NEED_OUTPUT if getattr(arguments, name)]):
         raise ConfigError(f"--{stray[0].replace('_', '-')} needs an output: add -o PATH")
-    script, connection = _script(arguments), Connection(runtime, progress=not arguments.quiet)
+    script = _with_piped_data(_script(arguments), runtime)
+    connection = Connection(runtime, progress=not arguments.quiet)
     if arguments.stats:
         _write_stats(arguments.stats, connection)  # a path that cannot be written should not cost a whole run
     try:
         with connection.working():
             connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
             if arguments.command == "explain":
-                print(connection.scripts.explain(script, dict(arguments.param)))
+                print(connection.scripts.explain(script, _parameters(arguments)))
             else:
                 _run_script(connection, script, arguments)
     finally:
@@ -37,7 +42,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
 
 
 def _run_script(connection: Connection, script: str, arguments: argparse.Namespace) -> None:
-    for step in connection.scripts.run(script, dict(arguments.param)):
+    for step in connection.scripts.run(script, _parameters(arguments)):
         if arguments.output and step.is_last:
             if not step.has_rows:
                 raise ConfigError("-o needs a script that ends with a query; this one's statements have been run")
@@ -60,6 +65,10 @@ def _write(query: Query, arguments: argparse.Namespace) -> None:
     )
 
 
+def _parameters(arguments: argparse.Namespace) -> dict[str, str]:
+    return {name: Untyped(value) for name, value in arguments.param}
+
+
 def _script(arguments: argparse.Namespace) -> str:
     if arguments.query not in (None, "-"):
         return str(arguments.query)
@@ -72,6 +81,18 @@ def _script(arguments: argparse.Namespace) -> str:
         raise QueryError(f"cannot read {arguments.file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise QueryError(f"cannot read {arguments.file or 'standard input'}: it is not UTF-8 text") from None
+
+
+def _with_piped_data(script: str, runtime: Runtime) -> str:
+    """Data on standard input can be read only here and only once, so the query gets a copy."""
+    places = [token for token in tokens(script) if token.text == "'/dev/stdin'"] if "/dev/stdin" in script else []
+    if places:
+        copy = runtime.scratch.path / "stdin"
+        with copy.open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        for token in reversed(places):
+            script = script[: token.start] + literal(str(copy)) + script[token.stop :]
+    return script
 
 
 def _write_stats(path: str, connection: Connection) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from millpond.engine import settings
-from millpond.engine.query import Query, parameters_for
+from millpond.engine.parameters import parameters_for
+from millpond.engine.query import Query
 from millpond.engine.sinks import TableSink
 from millpond.engine.state import State, named_arrow_paths
 from millpond.engine.writing import copy

@@ -2,21 +2,21 @@
 
 import contextlib
 import os
-import pickle
 import sys
 import threading
 
 from millpond.processes import parent_channel
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _end_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
 def main() -> None:
     threading.stack_size(256 * 1024)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a query that reads /dev/stdin would wait on that pipe for ever
     # If the kernel must kill something, let it be this, not the worker with its data or the user's program.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
@@ -32,7 +32,7 @@ def main() -> None:
             payload, grant = channel.recv()
         except EOFError:
             os._exit(0)
-        outcome = executor.run(pickle.loads(payload), grant)
+        outcome = executor.run(payload, grant)
         if executor.is_sound:
             executor.release_memory()
         channel.send((outcome, executor.is_sound))

@@ -1,17 +1,35 @@
 """Sorting an exception into the closed set of causes."""
 
 import errno
+import glob
 import re
+from dataclasses import replace
 
 import duckdb
 
 from millpond.errors import QueryError
-from millpond.tasks import Cause, Failure, TaskError
+from millpond.tasks import Cause, Failure, Job, TaskError
 
 # DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
 _DISK = re.compile(r"max_temp_directory_size|No space left on device|Disk quota exceeded|File too large")
 _MEMORY = re.compile(r"Out of Memory Error|bad_alloc|alloc of size \d+ failed|Cannot allocate memory|Allocation fail")
+_DAMAGE = re.compile(
+    r"^(IO|Invalid) Error|TProtocol|(?i:thrift|compress|parquet|gzip|zstd|snappy|corrupt|out of buffer)"
+)
+_MOST_NAMED = 10
 _USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
+
+
+def with_file_names(failure: Failure, job: Job) -> Failure:
+    """Some of DuckDB's complaints about damaged data do not say where it is."""
+    if not _DAMAGE.search(failure.message.partition("\n")[0]):
+        return failure
+    quoted = (text.replace("''", "'") for text in re.findall(r"'((?:[^']|'')+)'", job.sql))
+    paths = sorted(file.path for file in job.stamps) or [text for text in quoted if "." in text and glob.glob(text)]
+    if not paths or any(path in failure.message for path in paths):
+        return failure
+    named = ", ".join(paths[:_MOST_NAMED]) + f" or {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
+    return replace(failure, message=f"while reading {named}: {failure.message}")
 
 
 def classify(error: Exception) -> Failure:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ import duckdb
 
 from millpond.errors import QueryError
 from millpond.executor.ceiling import ceiling, resident_bytes, trim_heap
-from millpond.executor.failures import classify
+from millpond.executor.failures import classify, with_file_names
 from millpond.executor.kernel import Kernel
 from millpond.executor.outputs import buffer_bytes, produce
 from millpond.sizes import MiB
@@ -33,14 +34,16 @@ class Executor:
         #: False after a failure that may have left the heap or the database in a bad state.
         self.is_sound = True
 
-    def run(self, job: Job, grant: Grant) -> Result | Failure:
+    def run(self, payload: bytes, grant: Grant) -> Result | Failure:
+        job = None
         try:
+            job = pickle.loads(payload)
             return self._attempt(job, grant)
         except Exception as error:
             failure = classify(next((source.error for source in self._sources if source.error), error))
             broken = isinstance(error, duckdb.FatalException | duckdb.InternalException)
             self.is_sound = not broken and failure.cause in (Cause.QUERY, Cause.LOST)
-            return failure
+            return with_file_names(failure, job) if job else failure
         finally:
             self._sources.clear()
 

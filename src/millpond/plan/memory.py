@@ -107,7 +107,7 @@ def own_need(op: Op) -> Need:
         case Sort():
             return Need(_sorted(below, below.width(key.column for key in op.keys)))
         case Limit(child=Sort(), count=int(count)):
-            return Need(pinned=min(below.rows, count + op.offset) * (below.width() + _HASH_ROW) * 3)
+            return Need(pinned=min(below.rows, count + op.offset) * (below.width() + _HASH_ROW) * 5)
         case Shared():
             return Need(below.bytes)
     return Need()
@@ -117,6 +117,11 @@ def leak(op: Aggregate) -> float:
     functions = [call.function for call in op.calls.values()]
     leaks = op.keys and len(functions) > 1 and "sum" in functions and shape(op).rows <= _LEAK_GROUPS
     return shape(op.child).rows * _LEAK_PER_ROW if leaks else 0
+
+
+def held_bytes(rows: Shape) -> float:
+    """The hash table of a join that holds these rows."""
+    return rows.rows * (rows.width() + _HASH_ROW) * 1.2
 
 
 def _evaluation(expressions: Iterable[Expr], below: Shape) -> Need:
@@ -130,7 +135,7 @@ def _sorted(rows: Shape, more_width: float) -> float:
 def _join(op: Join, left: Shape, right: Shape) -> Need:
     if op.asof or (op.residual and not op.keys and min(left.rows, right.rows) > 1000):  # both sides are sorted
         return Need(_sorted(left, 16) + _sorted(right, 16))
-    return Need(right.rows * (right.width() + _HASH_ROW), dragged=left.bytes)
+    return Need(held_bytes(right), dragged=left.bytes)
 
 
 def _aggregate(op: Aggregate, below: Shape) -> Need:
@@ -153,7 +158,7 @@ def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> Need:
     if call.function in QUANTILES:
         return need + Need(groups * 48, rows * sum(values) * 2 + groups * 32)
     if call.function in KEEPS_ALL:
-        return need + Need(groups * 32, rows * sum(values) * 1.5 + groups * 48)
+        return need + Need(groups * 32, rows * sum(values) * (2.2 if call.function == "list" else 1.5) + groups * 80)
     if call.function in ("approx_quantile", "reservoir_quantile", "approx_top_k"):
         return need + Need(groups * 16, min(rows * 32, groups * 20_000) + groups * 256)
     if call.function in ("min", "max", *PICKS):  # a long value lies outside the group's row, where it cannot spill

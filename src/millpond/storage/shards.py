@@ -81,9 +81,9 @@ def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[t
         last = batch.num_columns - 1
         order = pc.array_sort_indices(batch.column(last))
         runs = pc.run_end_encode(batch.column(last).take(order))
-        batch, start = batch.remove_column(last), 0
+        batch, start = batch.remove_column(last).take(order), 0
         for bucket, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
-            yield bucket, batch.take(order[start:stop])
+            yield bucket, batch.slice(start, stop - start)
             start = stop
 
 

@@ -16,8 +16,9 @@ PLANNING = {
     "pivot_filter_threshold": "1000000",
 }
 
-#: A piece's joins are already ordered, and their sides chosen from sizes that DuckDB cannot see.
-RUNNING = {"disabled_optimizers": "join_order,build_side_probe_side"}
+#: A piece's joins are already ordered, and their sides chosen from sizes that DuckDB cannot see. And what was sorted
+#: in one stage is merely read in the next.
+RUNNING = {"disabled_optimizers": "join_order,build_side_probe_side", "preserve_insertion_order": "true"}
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ from millpond.sqltext import identifier
 #: An operator with its output columns in order; one column may stand there twice.
 _Relation = tuple[Op, list[str]]
 _Tables = Mapping[str, _Relation]
+# The syntax tree takes a hundred times the text's size in the client, whose memory no ceiling guards.
+_LONGEST_PLAN = 400_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,11 @@ class Plan:
 
 
 def read_plan(exported: str, around: Surroundings) -> Plan:
+    if len(exported) - exported.count(" ") > _LONGEST_PLAN:
+        raise NotUnderstood("a plan this long")
     root = syntax.parse(exported)
+    if any(node.get("function_name", "").startswith(("duckdb_", "pragma_")) for node in descendants(root)):
+        raise NotUnderstood("a query on the catalog")  # its plan holds object ids, which differ in every task
     collations = {node["collation"].lower() for node in descendants(root) if node.get("class") == "COLLATE"}
     has_collations = around.has_collations or bool(collations - {"c", "binary"})
     op, columns = _Reader(around, has_collations).query(root, {})

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from millpond.plan.expressions import fresh, sql
+from millpond.plan.memory import held_bytes
 from millpond.plan.operators import (
     NULL_SAFE,
     Aggregate,
@@ -56,7 +57,7 @@ def _split(context: Context, op: Join, goal: Goal) -> list[Op]:
 
 
 def _held(op: Join) -> float:
-    return shape(op.right).bytes + 32 * shape(op.right).rows
+    return held_bytes(shape(op.right))
 
 
 def _is_clustered(context: Context, op: Join, goal: Goal) -> bool:

@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 from millpond.plan.expressions import column, fresh, sql
+from millpond.plan.memory import held_bytes
 from millpond.plan.operators import Aggregate, Join, JoinKey, Op, Project, Whole, call, extend, select, union
 from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
@@ -52,7 +53,7 @@ def split_nested(context: Context, op: Join, goal: Goal) -> list[Op]:
 def _slices(context: Context, side: Op, goal: Goal) -> list[Op]:
     """Slices small enough to be held beside the other side."""
     scan = context.stored(side, goal)
-    count = math.ceil((shape(scan).bytes + 32 * shape(scan).rows) * goal.scale / (goal.budget * 0.4))
+    count = math.ceil(held_bytes(shape(scan)) * goal.scale / (goal.budget * 0.4))
     return [replace(scan, source=part) for part in stored_source(scan).divide(count)]
 
 

@@ -3,6 +3,7 @@
 This is also what a hot key on one side costs: nothing. In its piece that side is the larger, so it streams past.
 """
 
+from millpond.plan.memory import held_bytes
 from millpond.plan.operators import Join, JoinKey, JoinKind, Op, select
 from millpond.plan.shapes import shape
 
@@ -26,7 +27,7 @@ def mirrored(op: Join) -> Join:
 def smaller_side_right(op: Join) -> Join:
     # With no key, only the left side can be sliced, so a side whose unmatched rows matter stays there.
     can_turn = op.kind in _MIRRORED and not op.asof and (op.keys or op.kind not in ("left", "semi", "anti"))
-    left, right = (shape(side).bytes + 32 * shape(side).rows for side in op.inputs)
+    left, right = (held_bytes(shape(side)) for side in op.inputs)
     return mirrored(op) if can_turn and left < 0.7 * right else op
 
 

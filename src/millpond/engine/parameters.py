@@ -1,0 +1,35 @@
+"""A script's parameters, as each statement and its executor need them."""
+
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from millpond.tasks import Parameters, Untyped
+
+
+def parameters_for(names: set[str], given: Parameters | None) -> Parameters | None:
+    """Those of a statement that has these names; DuckDB refuses any others."""
+    if not names or given is None:
+        return None
+    if isinstance(given, Mapping):
+        return {name: _plain(value) for name, value in given.items() if name.lower() in map(str.lower, names)}
+    return [_plain(value) for value in given]
+
+
+def as_numbers(given: Parameters | None) -> Parameters | None:
+    """With each untyped value that spells a number as that number; None if there is no such value."""
+    if not isinstance(given, Mapping):
+        return None
+    spelled = {name: v for name, v in given.items() if isinstance(v, Untyped) and re.fullmatch(r"-?\d+(\.\d+)?", v)}
+    return {**given, **{name: Decimal(v) if "." in v else int(v) for name, v in spelled.items()}} if spelled else None
+
+
+def _plain(value: Any) -> Any:
+    """Executors load neither NumPy nor pandas, so their values go as Python's own."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_plain, value))
+    for conversion in ("to_pydatetime", "to_pytimedelta", "tolist"):
+        if hasattr(value, conversion):
+            return getattr(value, conversion)()
+    return value
