@@ -18,9 +18,9 @@ from millpond.sizes import MiB
 
 # Allocators read these once, at start, so the worker sets them for each executor that it spawns.
 ENVIRONMENT = {
-    "DUCKDB_JE_MALLOC_CONF": "retain:false,dirty_decay_ms:200,muzzy_decay_ms:0",
+    "DUCKDB_JE_MALLOC_CONF": "retain:false,dirty_decay_ms:1000,muzzy_decay_ms:0",
     "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_ARENA_MAX": "4",
     "MALLOC_MMAP_THRESHOLD_": str(4 * MiB),
     "MALLOC_TRIM_THRESHOLD_": str(16 * MiB),
     "OMP_NUM_THREADS": "1",

@@ -13,6 +13,7 @@ from millpond.tasks import Cause, Failure, Job, TaskError
 # DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
 _DISK = re.compile(r"max_temp_directory_size|No space left on device|Disk quota exceeded|File too large")
 _MEMORY = re.compile(r"Out of Memory Error|bad_alloc|alloc of size \d+ failed|Cannot allocate memory|Allocation fail")
+# Errors from the libraries that decode files match this, or lack DuckDB's heading altogether.
 _DAMAGE = re.compile(
     r"^(IO|Invalid) Error|TProtocol|(?i:thrift|compress|parquet|gzip|zstd|snappy|corrupt|out of buffer)"
 )
@@ -22,7 +23,8 @@ _USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogExce
 
 def with_file_names(failure: Failure, job: Job) -> Failure:
     """Some of DuckDB's complaints about damaged data do not say where it is."""
-    if not _DAMAGE.search(failure.message.partition("\n")[0]):
+    headline = failure.message.partition("\n")[0]
+    if failure.cause is not Cause.QUERY or (" Error: " in headline and not _DAMAGE.search(headline)):
         return failure
     quoted = (text.replace("''", "'") for text in re.findall(r"'((?:[^']|'')+)'", job.sql))
     paths = sorted(file.path for file in job.stamps) or [text for text in quoted if "." in text and glob.glob(text)]

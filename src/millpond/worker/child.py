@@ -4,7 +4,8 @@ import contextlib
 import os
 import shutil
 import signal
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ class Attempt:
     order: Run
     grant: Grant
     memory_file: int | None
+    began: float = field(default_factory=time.monotonic)
     peak_bytes: int = 0
     peak_disk_bytes: int = 0
 

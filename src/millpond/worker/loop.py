@@ -19,7 +19,10 @@ from millpond.worker.messages import Drop, Ended, Order, Run, Start, Stop, Usage
 from millpond.worker.store import Store, shared_path
 
 _BUSY_SECONDS = 0.02
+_CALM_SECONDS = 0.08
 _IDLE_SECONDS = 0.2
+# A short task's peak would slip between calm readings.
+_YOUNG_SECONDS = 0.5
 _REPORT_SECONDS = 0.2
 # An idle executor above this has leaked or fragmented; a new one costs less than the memory it withholds.
 _LARGEST_IDLE_EXECUTOR = EXECUTOR_BYTES + 28 * MiB
@@ -48,7 +51,7 @@ class Worker:
             self._spawn()
             while os.getppid() == self._parent.pid:  # a fork of the client can keep the channel open after it
                 channels = [self._client, *(child.channel for child in self._children)]
-                ready = wait(channels, _BUSY_SECONDS if self._running() else _IDLE_SECONDS)
+                ready = wait(channels, self._interval())
                 for child in [child for child in self._children if child.channel in ready]:
                     self._hear(child)
                 if self._client in ready:
@@ -60,6 +63,12 @@ class Worker:
         finally:
             for child in self._children:
                 child.end()
+
+    def _interval(self) -> float:
+        """Watching costs CPU time too. Far from the limit a long task is left to its ceiling for longer."""
+        began = [attempt.began for _, attempt in self._running()]
+        is_close = began and (self._used >= self._ladder.pause or time.monotonic() - max(began) < _YOUNG_SECONDS)
+        return _BUSY_SECONDS if is_close else _CALM_SECONDS if began else _IDLE_SECONDS
 
     def _running(self) -> list[tuple[Child, Attempt]]:
         return [(child, child.attempt) for child in self._children if child.attempt]

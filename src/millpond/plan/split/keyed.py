@@ -11,7 +11,7 @@ from millpond.plan.shapes import shape
 from millpond.plan.sources.base import balanced_ranges
 from millpond.plan.split.clustering import KeyRanges
 from millpond.plan.split.context import Context
-from millpond.plan.split.goal import Goal, scanned_bytes
+from millpond.plan.split.goal import Goal
 from millpond.plan.split.orientation import oriented
 from millpond.plan.split.partitioning import ByHash, Side, bucket_count, prefers_rescan
 from millpond.plan.split.region import Keys, Region, region
@@ -39,7 +39,7 @@ def by_key(context: Context, op: Op, keys: Sequence[Keys], goal: Goal, alone: Ca
 
 
 def choose(context: Context, op: Op, keys: Sequence[Keys], goal: Goal) -> tuple[Region, KeyRanges | None]:
-    """The key that splits the most state at once; of equals, one that the largest input is clustered on."""
+    """The key that splits the most state at once; of equals, one that a large input is clustered on."""
     if goal.forced or goal.is_wary:
         return region(op, keys, math.inf), None
     worth = goal.budget / 4 if goal.parts_for(op) == 1 else 1
@@ -47,13 +47,22 @@ def choose(context: Context, op: Op, keys: Sequence[Keys], goal: Goal) -> tuple[
     options: list[tuple[float, Region, KeyRanges | None]] = [(whole.state * 1.01, whole, None)]
     for index in range(min(len(keys[0]), 8)):
         part = region(op, [names[index : index + 1] for names in keys], worth)
-        largest = max(part.cuts(), key=lambda cut: scanned_bytes(cut.op))
         count = goal.count(op, part.state)
-        if shape(largest.op).groups(largest.keys) >= count * _VALUES_PER_PIECE:
-            ranges = KeyRanges(largest.op, largest.keys[0], count)
-            is_clustered = not context.has_collations and ranges.prunes(largest.op, largest.keys[0])
-            options.append((part.state * (2 if is_clustered else 1), part, ranges if is_clustered else None))
+        cuts = sorted(part.cuts(), key=lambda cut: -shape(cut.op).bytes)
+        if shape(cuts[0].op).groups(cuts[0].keys) >= count * _VALUES_PER_PIECE:
+            ranges = None if context.has_collations else _ranges(cuts, count)
+            options.append((part.state * (2 if ranges else 1), part, ranges))
     return max(options, key=lambda option: option[0])[1:]
+
+
+def _ranges(cuts: list[Region], count: int) -> KeyRanges | None:
+    """From the largest clustered input, unless it is small beside the first, whose keys might then lie otherwise."""
+    for cut in cuts:
+        if shape(cut.op).bytes >= shape(cuts[0].op).bytes / 4:
+            ranges = KeyRanges(cut.op, cut.keys[0], count)
+            if ranges.prunes(cut.op, cut.keys[0]):
+                return ranges
+    return None
 
 
 def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op], Op] | None) -> list[Op]:

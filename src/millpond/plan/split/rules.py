@@ -25,6 +25,7 @@ from millpond.plan.split.aggregate import split_aggregate
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.join import split_join
+from millpond.plan.split.measure_first import with_unknowns_measured
 from millpond.plan.split.set_operation import split_set_operation
 from millpond.plan.split.sort import split_limit, split_sort
 from millpond.plan.split.window import split_window
@@ -38,6 +39,8 @@ def divide(context: Context, op: Op, goal: Goal) -> list[Op]:
         return [op]
     if any(isinstance(below, Shared) for below in op.walk()):
         return divide(context, prune(_with_shared_stored(context, op, goal, {}), op.columns), goal)
+    if not goal.forced and (measured := with_unknowns_measured(context, op, goal)) is not op:
+        return divide(context, measured, goal)
     if isinstance(op, ROW_WISE):
         return [op.with_inputs(piece) for piece in divide(context, op.child, goal)]
     if goal.reserved > goal.capacity / 2 and op.inputs and not isinstance(op, Union):
