@@ -31,8 +31,8 @@ test-shared: .venv/dev $(DATA)/tpch0.1
 test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator --count 20000
 
-bench: .venv/dev $(DATA)/tpch1 $(DATA)/tpch10
-	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch1
+bench: .venv/dev $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
+	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.10
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 2
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10

@@ -34,25 +34,29 @@ def idle_mebibytes() -> float:
         return sum(memory.rss - memory.shared for memory in (process.memory_info() for process in tree)) / 2**20
 
 
-def added_milliseconds() -> dict[str, float]:
-    """Each round's text is new, so no cache of plans could help."""
+def added_milliseconds(*, repeated: bool) -> dict[str, float]:
+    """A repeated query is planned once; otherwise each round's text is new."""
     with mp.Session(memory_limit="1GiB", progress=False) as session:
         peer = duckdb.connect()
         peer.execute(views(arguments.tables))
         session.sql(views(arguments.tables))
         added = {}
         for name, text in {"SELECT 1": "SELECT 1", **queries(arguments.queries)}.items():
-            texts = [f"-- {n}\n{text}" for n in range(8)]
+            texts = [f"-- {0 if repeated else n}\n{text}" for n in range(8)]
             theirs = [seconds(lambda text: peer.sql(text).to_arrow_table(), text) for text in texts]
             ours = [seconds(lambda text: session.sql(text).to_arrow(), text) for text in texts]
             added[name] = 1000 * (statistics.median(ours[1:]) - statistics.median(theirs[1:]))
     return added
 
 
-added = added_milliseconds()
-print("added ms: " + ", ".join(f"{name} {value:.0f}" for name, value in added.items()))
-met = [
-    verdict("added to a warm query, median", statistics.median(added.values()), 30, " ms"),
+met = []
+for kind in ("repeated", "new"):
+    added = added_milliseconds(repeated=kind == "repeated")
+    print("added ms: " + ", ".join(f"{name} {value:.0f}" for name, value in added.items()))
+    met.append(
+        verdict(f"added to a {kind} query in a warm session, median", statistics.median(added.values()), 30, " ms")
+    )
+met += [
     verdict("millpond sql 'SELECT 1', median", statistics.median(seconds(start_up) for _ in range(9)), 1, " s"),
     verdict("all processes, idle", idle_mebibytes(), 130, " MiB"),
 ]

@@ -1,7 +1,5 @@
 """`python -m millpond`."""
 
-import sys
-
 from millpond.cli.main import main
 
-sys.exit(main())
+main()

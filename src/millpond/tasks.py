@@ -90,6 +90,8 @@ class Environment:
     databases: tuple[Database, ...] = ()
     search_path: str = ""
     writes: bool = False
+    #: If set, the databases may stay attached for later jobs with the same number; it changes with every write.
+    version: int | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from typing import NoReturn
 
 from millpond import config
 from millpond.cli.arguments import parser
@@ -25,7 +26,13 @@ class _Signalled(BaseException):
         self.status = 128 + number
 
 
-def main() -> int:
+def main() -> NoReturn:
+    status = _status()
+    sys.stderr.flush()
+    os._exit(status)  # all is cleaned up, and unloading DuckDB would take a tenth of a short run
+
+
+def _status() -> int:
     arguments = parser().parse_args()
     _set_up_logging(quiet=getattr(arguments, "quiet", False))
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -34,13 +41,14 @@ def main() -> int:
         _run(arguments)
         sys.stdout.flush()
     except MillpondError as error:
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         print(f"millpond: {printable(str(error), keep=chr(10) + chr(9))}", file=sys.stderr)
         return _STATUSES.get(type(error), 1)
     except _Signalled as signalled:
-        _drop_output()
         return signalled.status
     except BrokenPipeError:  # as in `millpond sql ... | head`
-        _drop_output()
+        pass
     return 0
 
 
@@ -66,11 +74,6 @@ def _interrupt(number: int, _frame: object) -> None:
     for each in (signal.SIGINT, signal.SIGTERM):  # a second one must not cut the cleaning up short
         signal.signal(each, signal.SIG_IGN)
     raise _Signalled(number)
-
-
-def _drop_output() -> None:
-    """Or the flush at exit would block, or complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _set_up_logging(*, quiet: bool) -> None:

@@ -36,6 +36,7 @@ log = logging.getLogger("millpond")
 _MOST_RUNS = 4
 # A plan this young was made for this very run, in the same line of the user's program.
 _FRESH_SECONDS = 0.005
+_REMEMBERED = 32
 
 
 class Query:
@@ -50,9 +51,17 @@ class Query:
 
     def check(self) -> None:
         """Raise now what is wrong with the text. The analysis is kept for the run that usually follows."""
-        if not pivots.is_open(self._written):
-            with self._state.statements.held(write=False):
-                self._checked = self._analyser.analyse()
+        if pivots.is_open(self._written):
+            return
+        state, is_plain = self._state, self._parameters is None
+        with state.statements.held(write=False):
+            known = state.analyses.get(self._written) if is_plain else None
+            self._checked = known if known and known.is_current(state) else self._analyser.analyse()
+        if is_plain and not self._checked.is_text:
+            state.analyses = {
+                **dict([*state.analyses.items()][-_REMEMBERED:]),
+                self._written: replace(self._checked, time=-math.inf),
+            }
 
     def schema(self) -> Sequence[tuple[str, str]]:
         with self._state.statements.held(write=False):

@@ -5,13 +5,14 @@ Each is tried once in an executor, and then becomes part of the environment that
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 from millpond.engine.state import State
 from millpond.errors import QueryError
 from millpond.plan.duck import dialect, syntax
 from millpond.plan.duck.statements import Other
-from millpond.tasks import Database, Environment, Parameters, ToConstant
+from millpond.tasks import Database, Environment, Parameters, Row, ToConstant
 
 log = logging.getLogger("millpond")
 
@@ -38,7 +39,7 @@ def apply(state: State, statement: Other, parameters: Parameters | None) -> bool
     elif is_setting and (name in _REFUSED or name == "disable_optimizer"):
         raise QueryError(f"the setting {name} cannot be changed in Millpond")
     elif words[0] == "use" or (is_setting and name in ("schema", "search_path")):
-        ((path,),) = state.ask(f"{statement.text};\nSELECT current_setting('search_path')", catalog=True)
+        ((path,),) = _try(state, f"{statement.text};\nSELECT current_setting('search_path')")
         state.change(replace(environment, search_path=path))
     elif words[:2] == ["set", "variable"]:
         _log(state, _frozen_variable(state, statement, parameters))
@@ -50,12 +51,17 @@ def apply(state: State, statement: Other, parameters: Parameters | None) -> bool
     elif words[0] == "attach":
         state.change(_attached(state, statement))
     elif words[0] == "detach":
-        state.ask(statement.text, catalog=True)
+        _try(state, statement.text)
         kept = tuple(d for d in environment.databases if d.name.lower() != statement.words[-1].value.lower())
         state.change(replace(environment, databases=kept))
     else:
         return False
     return True
+
+
+def _try(state: State, text: str) -> Sequence[Row]:
+    """Run a statement that changes what is attached, and have the executor detach afterwards."""
+    return state.answer(replace(state.job(text), environment=replace(state.environment, version=None))).rows
 
 
 def _log(state: State, text: str) -> None:

@@ -9,6 +9,7 @@ import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from millpond.cluster.runtime import Runtime
 from millpond.engine.execution import Execution
@@ -22,6 +23,9 @@ from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.registry import Registry
 from millpond.storage.stamps import stamp
 from millpond.tasks import Database, Environment, IpcInput, Job, Output, Result, Row, ToRows, ToTypes
+
+if TYPE_CHECKING:
+    from millpond.engine.analysis import Analysis
 
 _ROWS = ToRows()
 
@@ -40,12 +44,16 @@ class State:
         self.version = 0
         self.functions = dialect.BUILT_IN
         self.has_collations = False
+        #: The latest analyses of queries without parameters, by their text.
+        self.analyses: dict[str, Analysis] = {}
         #: The Arrow files that views refer to.
         self.arrow_paths: set[str] = set()
 
     @property
     def environment(self) -> Environment:
-        return replace(self._environment, folder=os.getcwd())
+        # An idle executor that held a database would lock another worker's out of writing to it.
+        version = self.version if self.runtime.config.workers == 1 else None
+        return replace(self._environment, folder=os.getcwd(), version=version)
 
     def change(self, environment: Environment) -> None:
         if environment.settings != self._environment.settings:

@@ -27,6 +27,7 @@ class Kernel:
         )
         self._settings: tuple[str, ...] = ()
         self._limits: dict[str, str] = {}
+        self._attached: Environment | None = None
         self._tuned: dict[str, str] = {}
         self._untuned: dict[str, str] = {}
 
@@ -64,25 +65,37 @@ class Kernel:
 
     @contextlib.contextmanager
     def attached(self, environment: Environment) -> Iterator[None]:
-        """Databases are held only during a job: a file has many readers or one writer, across all executors."""
-        if not environment.databases:
+        """A database file has many readers or one writer, across all executors, so it is let go unless it may stay."""
+        if not environment.databases:  # the job does not care what is attached
             yield
             return
+        stays = False
         try:
-            for database in environment.databases:
-                self.execute(_attach(database, environment.writes))
-            self.execute(f"USE {identifier(environment.databases[0].name)}")
-            if environment.search_path:
-                self.execute(f"SET search_path = {literal(environment.search_path)}")
+            if environment != self._attached:
+                self._detach()
+                self._attached = environment
+                for database in environment.databases:
+                    self.execute(_attach(database, environment.writes))
+                self.execute(f"USE {identifier(environment.databases[0].name)}")
+                if environment.search_path:
+                    self.execute(f"SET search_path = {literal(environment.search_path)}")
             yield
+            stays = environment.version is not None and not environment.writes
         finally:
-            self.execute(f"USE {_IDLE_DATABASE}")
-            names = [database.name for database in environment.databases]
-            if environment.writes:  # the job may have attached one
-                listing = f"FROM duckdb_databases() WHERE NOT internal AND database_name <> '{_IDLE_DATABASE}'"
-                names = [row[0] for row in self.connection.execute(listing).fetchall()]
-            for name in names:
-                self.execute(f"DETACH DATABASE IF EXISTS {identifier(name)}")
+            if not stays:
+                self._detach()
+
+    def _detach(self) -> None:
+        environment, self._attached = self._attached, None
+        if environment is None:
+            return
+        self.execute(f"USE {_IDLE_DATABASE}")
+        names = [database.name for database in environment.databases]
+        if environment.writes:  # the job may have attached one
+            listing = f"FROM duckdb_databases() WHERE NOT internal AND database_name <> '{_IDLE_DATABASE}'"
+            names = [row[0] for row in self.connection.execute(listing).fetchall()]
+        for name in names:
+            self.execute(f"DETACH DATABASE IF EXISTS {identifier(name)}")
 
     def release_memory(self) -> None:
         """Setting the limit is the one way to make DuckDB's allocator return what it has cached."""

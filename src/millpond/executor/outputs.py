@@ -53,21 +53,26 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
         case ToShard():
             from millpond.storage.shards import write_shard
 
-            # What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query.
-            reader = _seam.submit(connection, job.sql, job.parameters, "stream", job.output_rows).arrow_reader()  # type: ignore[arg-type]
-            return write_shard(reader, output.buckets, grant, buffer_bytes(job, grant))
+            return write_shard(_stream(connection, job), output.buckets, grant, buffer_bytes(job, grant))
         case ToArrow():
             folder = _attempt_folder(output.folder, grant)
-            relation = connection.sql(job.sql, params=job.parameters)
-            if relation is None:  # a statement that returns nothing
+            if not job.environment.writes:
+                reader = _stream(connection, job)
+            elif (relation := connection.sql(job.sql, params=job.parameters)) is not None:
+                reader = relation.to_arrow_reader(job.output_rows)
+            else:  # a statement that returns nothing
                 return Result(folder=folder)
-            count = _write_stream(relation.to_arrow_reader(job.output_rows), os.path.join(folder, "rows.arrow"))
-            return Result(row_count=count, folder=folder)
+            return Result(row_count=_write_stream(reader, os.path.join(folder, "rows.arrow")), folder=folder)
         case ToFiles():
             folder = _attempt_folder(output.folder, grant)
             statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"
             first = connection.execute(statement, job.parameters).fetchall()[:1]
             return Result(row_count=first[0][0] if first and isinstance(first[0][0], int) else 0, folder=folder)
+
+
+def _stream(connection: duckdb.DuckDBPyConnection, job: Job) -> "pa.RecordBatchReader":
+    """What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query."""
+    return _seam.submit(connection, job.sql, job.parameters, "stream", job.output_rows).arrow_reader()  # type: ignore[arg-type]
 
 
 def _bind(connection: duckdb.DuckDBPyConnection, job: Job) -> duckdb.DuckDBPyRelation:

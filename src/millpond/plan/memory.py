@@ -81,6 +81,13 @@ def plan_need(op: Op) -> Need:
 
 
 def own_need(op: Op) -> Need:
+    if "own" not in op.notes:
+        op.notes["own"] = _own_need(op)
+    found: Need = op.notes["own"]
+    return found
+
+
+def _own_need(op: Op) -> Need:
     if isinstance(op, Scan):
         return Need(buffers=op.source.buffer_bytes(list(op.fields.values())))
     if not op.inputs:

@@ -99,16 +99,15 @@ class Op:
 
     def walk(self) -> Iterator["Op"]:
         """Every operator of the tree once, inputs first."""
-        seen: set[Op] = set()
+        found: dict[Op, None] = {}
+        self._gather(found)
+        return iter(found)
 
-        def visit(op: Op) -> Iterator[Op]:
-            if op not in seen:
-                seen.add(op)
-                for child in op.inputs:
-                    yield from visit(child)
-                yield op
-
-        return visit(self)
+    def _gather(self, found: dict["Op", None]) -> None:
+        if self not in found:
+            for child in self.inputs:
+                child._gather(found)
+            found[self] = None
 
 
 @dataclass(frozen=True, eq=False)

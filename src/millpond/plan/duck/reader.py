@@ -6,6 +6,7 @@ inputs are still read and can still be split.
 """
 
 import copy
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,11 +46,10 @@ class Plan:
 def read_plan(exported: str, around: Surroundings) -> Plan:
     if len(exported) - exported.count(" ") > _LONGEST_PLAN:
         raise NotUnderstood("a plan this long")
-    root = syntax.parse(exported)
-    if any(node.get("function_name", "").startswith(("duckdb_", "pragma_")) for node in descendants(root)):
+    if re.search(r'"system"\.main\.(duckdb|pragma)_', exported):
         raise NotUnderstood("a query on the catalog")  # its plan holds object ids, which differ in every task
-    collations = {node["collation"].lower() for node in descendants(root) if node.get("class") == "COLLATE"}
-    has_collations = around.has_collations or bool(collations - {"c", "binary"})
+    root = syntax.parse(exported)
+    has_collations = around.has_collations or bool(re.search(r'COLLATE\s+(?!\s|C\b|"binary")', exported))
     op, columns = _Reader(around, has_collations).query(root, {})
     names = tuple(item["alias"] for item in _first_select(root)["select_list"])
     return Plan(prune(op, list(dict.fromkeys(columns))), tuple(columns), names, has_collations)
