@@ -137,6 +137,16 @@ def test_the_disk_budget_is_not_mistaken_for_memory(new_session, script):
     assert_same(session, "SELECT 1")
 
 
+def test_a_table_that_passed_the_budget_gives_its_space_back(new_session):
+    session = new_session(disk_budget="20MB")
+    session.sql("CREATE TABLE kept AS FROM range(300000)")
+    with pytest.raises(mp.DiskBudgetError):
+        session.sql("CREATE TABLE t AS SELECT md5(range::VARCHAR) FROM range(900000000)")
+    assert next(Path("scratch").glob("*/session.duckdb")).stat().st_size < 5 * MiB
+    total = session.sql("CREATE TABLE again AS FROM kept; SELECT sum(range)::BIGINT AS n FROM again").to_arrow()
+    assert total.to_pylist() == [{"n": sum(range(300_000))}]
+
+
 def test_closing_a_session_cancels_its_queries(new_session):
     session = new_session()
     on_event(session, TaskStarted, 1, lambda: threading.Thread(target=session.close).start())

@@ -1,5 +1,7 @@
 """Running a script: its queries are handed back, and everything else is carried out in order."""
 
+import contextlib
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -12,7 +14,7 @@ from millpond.engine.query import Query
 from millpond.engine.sinks import TableSink
 from millpond.engine.state import State, named_arrow_paths
 from millpond.engine.writing import copy
-from millpond.errors import QueryError
+from millpond.errors import DiskBudgetError, MillpondError, QueryError
 from millpond.events import Stage
 from millpond.plan.duck.statements import Copy, Fill, Other, Select, read_script
 from millpond.plan.duck.tokens import tokens
@@ -20,6 +22,8 @@ from millpond.sqltext import identifier, literal
 from millpond.tasks import Parameters, ToArrow
 
 _RETURNS_ROWS = {"SELECT", "PRAGMA", "CALL", "EXPLAIN", "EXECUTE"}
+# What precedes the first block of a DuckDB file.
+_HEADER_BYTES = 3 * 4096
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,9 @@ class Scripts:
                     with self._state.statements.held(write=True):
                         try:
                             outcome = self._change(statement, given)
+                        except DiskBudgetError:
+                            self._reclaim_disk()
+                            raise
                         finally:
                             self._state.change(self._state.environment)
             has_rows = isinstance(outcome, Query)
@@ -159,6 +166,17 @@ class Scripts:
                 file.rename(database.parent / file.name)
         shutil.rmtree(self._snapshot)
         self._snapshot = None
+
+    def _reclaim_disk(self) -> None:
+        """The blocks that a failed statement wrote stay in the database file, past the last that it knows of."""
+        state = self._state
+        own = state.environment.databases[0]
+        size = "SELECT total_blocks * block_size FROM pragma_database_size() WHERE database_name = current_database()"
+        environment = replace(state.environment, databases=(own,), search_path="", writes=True)
+        with contextlib.suppress(MillpondError, OSError):
+            ((blocks,),) = state.answer(replace(state.job(f"CHECKPOINT; {size}"), environment=environment)).rows
+            if not os.path.exists(f"{own.path}.wal") and os.path.getsize(own.path) > _HEADER_BYTES + blocks:
+                os.truncate(own.path, _HEADER_BYTES + blocks)
 
     def _marker(self) -> str:
         return str(self._state.runtime.scratch.path / f"commit-{uuid.uuid4().hex}")

@@ -53,7 +53,8 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
         case ToShard():
             from millpond.storage.shards import write_shard
 
-            return write_shard(_stream(connection, job), output.buckets, grant, buffer_bytes(job, grant))
+            with _stream(connection, job) as reader:  # while it is open, the connection can do nothing else
+                return write_shard(reader, output.buckets, grant, buffer_bytes(job, grant))
         case ToArrow():
             folder = _attempt_folder(output.folder, grant)
             if not job.environment.writes:
@@ -107,7 +108,7 @@ def _write_stream(reader: "pa.RecordBatchReader", path: str) -> int:
     import pyarrow as pa
 
     count = 0
-    with pa.ipc.new_stream(path, reader.schema) as writer:
+    with reader, pa.ipc.new_stream(path, reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
             count += batch.num_rows
