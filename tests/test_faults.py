@@ -197,6 +197,7 @@ def test_a_script_needs_no_main_guard_and_survives_an_interrupt(tmp_path):
     Path("job.py").write_text(
         "import os, signal, threading\n"
         "import millpond as mp\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored\n"
         "print(mp.sql('SELECT 1 AS one').to_arrow().to_pylist())\n"
         "threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()\n"
         "try:\n"
@@ -204,5 +205,5 @@ def test_a_script_needs_no_main_guard_and_survives_an_interrupt(tmp_path):
         "except KeyboardInterrupt:\n"
         "    print(mp.sql('SELECT 2 AS two').to_arrow().to_pylist())\n"
     )
-    done = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True, check=True)
+    done = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True, check=True, timeout=120)
     assert (done.stdout, done.stderr) == ("[{'one': 1}]\n[{'two': 2}]\n", "")

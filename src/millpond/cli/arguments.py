@@ -28,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
         _query(sub)
         _output(sub)
     demo = command("demo", "generate data, and run a job far larger than its limit")
-    demo.add_argument("--rows", type=int, default=30_000_000, metavar="N", help="how many rows to generate")
+    demo.add_argument("--rows", type=int, default=20_000_000, metavar="N", help="how many rows to generate")
     command("doctor", "show the limits, folders and versions in force, each with its source")
     return top
 
