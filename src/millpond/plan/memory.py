@@ -110,7 +110,7 @@ def _own_need(op: Op) -> Need:
         case Join():
             return _join(op, below, shape(op.right))
         case SetOperation():
-            return Need((below.rows + shape(op.right).rows) * (below.width() + _HASH_ROW) * 1.5)
+            return Need((below.rows + shape(op.right).rows) * (below.width() + _HASH_ROW))
         case Sort():
             return Need(_sorted(below, below.width(key.column for key in op.keys)))
         case Limit(child=Sort(), count=int(count)):
