@@ -144,6 +144,6 @@ def test_a_query_ends_only_when_nothing_of_it_runs(d):
 
 
 def test_the_disk_budget_covers_all_workers(d):
-    d.tell(WorkerJoined(101, 4, 400)).submit(1).tell(WorkerSaid(101, Usage(0, 0, 0, 600, 600)))
-    assert d.tell(WorkerSaid(100, Usage(0, 0, 0, 600, 600))).orders(Stop) == [Stop(1, 1)]
+    d.tell(WorkerJoined(101, 4, 400)).submit(1).tell(WorkerSaid(101, Usage(0, 0, 0, 0, 0, 600, 600)))
+    assert d.tell(WorkerSaid(100, Usage(0, 0, 0, 0, 0, 600, 600))).orders(Stop) == [Stop(1, 1)]
     assert d.fail(1, Failure(Cause.CANCELLED, "")).resolved == {1: Cause.DISK}

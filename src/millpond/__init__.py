@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from millpond.errors import CancelledError, ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError, QueryError
 
 if TYPE_CHECKING:
+    from millpond.api.default import sql
     from millpond.api.frame import DataFrame
-    from millpond.api.session import Session, sql
+    from millpond.api.session import Session
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 # Loaded on first use: workers and executors import this package too, and their memory comes out of the user's limit.
-_LAZY = {"DataFrame": "millpond.api.frame", "Session": "millpond.api.session", "sql": "millpond.api.session"}
+_LAZY = {"DataFrame": "millpond.api.frame", "Session": "millpond.api.session", "sql": "millpond.api.default"}
 
 
 def __getattr__(name: str) -> object:

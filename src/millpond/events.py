@@ -1,8 +1,11 @@
-"""What the scheduler tells its observers. Progress bars and statistics are built from these alone."""
+"""What the scheduler tells its observers. Progress bars, statistics and the dashboard are built from these alone.
+
+Times are those of `time.monotonic` in the client.
+"""
 
 from dataclasses import dataclass
 
-from millpond.tasks import Cause
+from millpond.tasks import Cause, Measurements
 
 
 @dataclass(frozen=True)
@@ -15,18 +18,39 @@ class Stage:
     predicted_bytes: int
     #: Each operator in it that had to run whole, with the reason.
     unsplit: tuple[tuple[str, str], ...] = ()
+    #: Why it has these pieces, and where their rows go, in words.
+    reason: str = ""
+    output: str = ""
+    #: The stage whose piece ran out of memory and was split into this one.
+    retry_of: int | None = None
+    #: Whether what it stores is a persisted frame, which stays until its query ends.
+    persists: bool = False
+    #: The start of the statement that it belongs to.
+    text: str = ""
 
 
 @dataclass(frozen=True)
 class StageUpdated:
-    """A stage began, or its pieces were split further."""
+    """A stage began, its pieces were split further, or it was found to read one more stage."""
 
     time: float
     stage: Stage
+    query: int
+    inputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class QueryFinished:
+    """None of the query's tasks runs any more, and what it stored is gone."""
+
+    time: float
+    query: int
 
 
 @dataclass(frozen=True)
 class TaskStarted:
+    """A task was sent to a worker, where it may still wait for an executor."""
+
     time: float
     stage: int
     task: int
@@ -42,26 +66,32 @@ class TaskEnded:
     stage: int
     task: int
     attempt: int
+    worker: int
     cause: Cause | None
+    message: str
     rows: int
     stored_bytes: int
-    peak_bytes: int
+    measured: Measurements
 
 
 @dataclass(frozen=True)
 class MemorySampled:
-    """One worker's memory, its share of the client's included."""
+    """One worker's memory, its share of the client's included. A worker that is gone has a limit of 0."""
 
     time: float
     worker: int
+    limit: int
     used: int
     #: The highest use since the previous sample.
     peak: int
-    #: Stored data held in memory.
+    #: Stored data held in memory, and on disk.
     managed: int
-    #: Scratch bytes on disk now, and all that the worker has put there so far.
+    managed_on_disk: int
+    #: All scratch bytes on disk now, and all that the worker has put there so far.
     disk: int
     spilled: int
+    #: The stage of each running task, and the memory of its executor.
+    by_stage: tuple[tuple[int, int], ...] = ()
 
 
-Event = StageUpdated | TaskStarted | TaskEnded | MemorySampled
+Event = StageUpdated | QueryFinished | TaskStarted | TaskEnded | MemorySampled

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,6 +39,15 @@ def memory_rooms(root: Path = Path("/")) -> list[Room]:
             used = int(_read(folder / usage_file) or 0) - sum(int(stat.get(name, 0)) for name in cache_entries)
             rooms.append(Room(min(limits), max(0, min(limits) - max(0, used)), f"cgroup v{version} {folder}"))
     return rooms
+
+
+def free_for_this_process() -> int:
+    """The memory that this process can still take, under its cgroups and its own resource limits."""
+    rooms, own = [room.free for room in memory_rooms()], psutil.Process().memory_info()
+    for kind, used in ((resource.RLIMIT_AS, own.vms), (resource.RLIMIT_DATA, getattr(own, "data", own.rss))):
+        limit, _ = resource.getrlimit(kind)
+        rooms += [] if limit == resource.RLIM_INFINITY else [max(0, limit - used)]
+    return min(rooms)
 
 
 def cpu_count(root: Path = Path("/")) -> int:

@@ -1,5 +1,7 @@
 """Starting Millpond's own child processes, and measuring them."""
 
+import contextlib
+import glob
 import os
 import socket
 import subprocess
@@ -18,20 +20,25 @@ def spawn(
 
     Nothing of the user's program is imported there, so scripts need no `__main__` guard. The child's standard input
     is a pipe that closes when this process ends, however it ends. It has a session of its own, so that a terminal's
-    Ctrl-C reaches the client alone, which then ends the rest in order.
+    Ctrl-C reaches the client alone, which then ends the rest in order. With a `log` for its output, it is also
+    given this process's standard error, for `parent_terminal`.
     """
     ours, theirs = socket.socketpair()
+    terminal = os.dup(2) if log else None
     path = os.pathsep.join(entry for entry in sys.path if entry)
+    descriptors = [theirs.fileno(), *([] if terminal is None else [terminal])]
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+            [sys.executable, "-P", "-m", module, *map(str, descriptors)],
             env={**os.environ, "PYTHONPATH": path, **environment},
-            pass_fds=[theirs.fileno()],
+            pass_fds=descriptors,
             stdin=subprocess.PIPE,
             stdout=log or subprocess.DEVNULL,
             stderr=log,
             start_new_session=True,
         )
+    if terminal is not None:
+        os.close(terminal)
     ours.setblocking(True)
     return process, Connection(ours.detach())
 
@@ -42,6 +49,26 @@ def parent_channel() -> Connection:
     os.set_inheritable(descriptor, False)
     os.set_blocking(descriptor, True)
     return Connection(descriptor)
+
+
+def parent_terminal() -> IO[str]:
+    return open(int(sys.argv[2]), "w", buffering=1, errors="backslashreplace")
+
+
+def descendants(pid: int) -> list[int]:
+    """Far cheaper than psutil's, which reads every process. Empty where the kernel does not list children."""
+    children: list[int] = []
+    for path in glob.glob(f"/proc/{pid}/task/*/children"):
+        with contextlib.suppress(OSError), open(path) as listing:
+            children += map(int, listing.read().split())
+    return [*children, *(later for child in children for later in descendants(child))]
+
+
+def proportional_bytes(pid: int) -> int:
+    """The anonymous memory of a process that may be a fork, and so share its parent's."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps_rollup") as rollup:
+        return sum(int(line.split()[1]) * 1024 for line in rollup if line.startswith(("Pss_Anon:", "Pss_Shmem:")))
+    return 0
 
 
 def anonymous_bytes(process: psutil.Process) -> int:

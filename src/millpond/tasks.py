@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, Literal
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 Row = tuple[Any, ...]
@@ -68,7 +68,51 @@ class TextInput:
     stop: int
 
 
-Input = ShardInput | IpcInput | ParquetInput | TextInput
+@dataclass(frozen=True)
+class Code:
+    """A user's function or class, pickled into a file."""
+
+    name: str
+    path: str
+    #: Equal for the same code and captured values, in any run of the program.
+    digest: str
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    code: Code
+    #: What the function is given, and what it returns.
+    kind: Literal["batches", "groups", "rows", "lists of rows", "filter"]
+    batch_format: str = "arrow"
+    batch_rows: int | None = None
+    #: The name and DuckDB type of each column that it returns; empty until that is known.
+    schema: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class FunctionInput:
+    """What a function returns for the rows of a query. For groups, the query's last column tells them apart."""
+
+    sql: str
+    inputs: Mapping[str, "Input"]
+    call: FunctionCall
+    #: Rows in each batch that leaves the query.
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class SqlFunction:
+    """A Python function that SQL can call. `parameters` is None where it takes any."""
+
+    name: str
+    code: Code
+    parameters: tuple[str, ...] | None
+    returns: str
+    takes_arrays: bool
+    takes_nulls: bool
+
+
+Input = ShardInput | IpcInput | ParquetInput | TextInput | FunctionInput
 
 
 @dataclass(frozen=True)
@@ -92,6 +136,7 @@ class Environment:
     writes: bool = False
     #: If set, the databases may stay attached for later jobs with the same number; it changes with every write.
     version: int | None = None
+    functions: tuple[SqlFunction, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,9 +164,10 @@ class ToShard:
 
 @dataclass(frozen=True)
 class ToArrow:
-    """Write an Arrow IPC stream into a new folder under `folder`."""
+    """Write an Arrow IPC stream into a new folder under `folder`, stopping once it is longer than `most_bytes`."""
 
     folder: str
+    most_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -144,7 +190,39 @@ class ToRecordStarts:
     escape: str
 
 
-Output = ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts
+@dataclass(frozen=True)
+class ToSample:
+    """Call a function on the query's first rows, and reply with one row: the `Sample` of what it returns."""
+
+    call: FunctionCall
+
+
+@dataclass(frozen=True)
+class SampledColumn:
+    name: str
+    type: str
+    #: Whether it may have the type of the input column of its name, and whether only NULLs were seen in some part.
+    is_kept: bool
+    is_open: bool
+    width: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: tuple[SampledColumn, ...]
+    rows_in: int
+    rows_out: int
+
+
+@dataclass(frozen=True)
+class ToValue:
+    """Call a function with no rows, and return its pickled result; no SQL runs."""
+
+    code: Code
+    keywords: Mapping[str, Any]
+
+
+Output = ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue
 
 
 @dataclass(frozen=True)
@@ -171,6 +249,14 @@ class Job:
     frugal: bool = False
     #: For a job that changes a database: a file made just before the commit, which stops a retry from repeating it.
     commit_marker: str | None = None
+    #: Whether to time DuckDB's operators and sample Python's stacks.
+    profiles: bool = False
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether its executor must be one that can load NumPy and pandas."""
+        reads = any(isinstance(source, FunctionInput) for source in self.inputs.values())
+        return reads or bool(self.environment.functions) or isinstance(self.output, ToSample | ToValue)
 
 
 @dataclass(frozen=True)
@@ -222,6 +308,51 @@ class Failure:
     cause: Cause
     message: str
     shard: int | None = None
+    #: The pickled exception of a user's function.
+    exception: bytes | None = None
+    #: For lack of memory in a function: the rows that it took before it had leaked too much, or 0 if one was too much.
+    rows_done: int | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    #: DuckDB's operators, each with its seconds and the rows that it gave.
+    operators: tuple[tuple[str, float, int], ...] = ()
+    #: Stacks of users' Python, outermost frame first, each with the seconds for which it was seen.
+    stacks: tuple[tuple[tuple[str, ...], float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What one attempt cost."""
+
+    #: The number of its executor on the worker, and its place among those that live at one time.
+    executor: int = 0
+    lane: int = 0
+    #: Its time in the executor, and how much of that went to fetching stored data.
+    seconds: float = 0
+    transfer_seconds: float = 0
+    transfer_bytes: int = 0
+    peak_bytes: int = 0
+    #: What DuckDB wrote to disk for lack of memory.
+    spilled_bytes: int = 0
+    was_killed: bool = False
+    #: The Python functions that it called, and what they left behind in memory.
+    functions: tuple[str, ...] = ()
+    leaked_bytes: int = 0
+    profile: Profile = Profile()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An executor's answer to a job."""
+
+    outcome: Result | Failure
+    measured: Measurements
+    #: False after a failure that may have left the heap or the database in a bad state.
+    is_sound: bool
+    #: What it holds with good reason while idle: its interpreter, and what users' classes have loaded.
+    resting_bytes: int
 
 
 class TaskError(Exception):

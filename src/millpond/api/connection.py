@@ -14,7 +14,8 @@ from millpond.engine.statistics import Statistics
 class Connection:
     def __init__(self, runtime: Runtime, *, progress: bool) -> None:
         self.runtime = runtime
-        self.scripts = Scripts(State(runtime))
+        self.state = State(runtime)
+        self.scripts = Scripts(self.state)
         self.statistics = Statistics()
         draws = progress and sys.stderr is not None and sys.stderr.isatty()
         self.progress = Progress(self.statistics, runtime.config.memory_limit, draws=draws)

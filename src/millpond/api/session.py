@@ -1,20 +1,28 @@
 """Sessions: the processes and the memory limit that queries run in."""
 
 import os
-import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from millpond import config
+from millpond.api import workers as on_workers
 from millpond.api.connection import Connection
 from millpond.api.frame import DataFrame
+from millpond.api.importers import Importers
+from millpond.api.readers import Readers
+from millpond.api.sql_functions import create_function
 from millpond.cluster.runtime import Runtime
+from millpond.engine.persisted import Keeper, Persisted
+from millpond.engine.query import Query
 from millpond.engine.writing import discard
-from millpond.errors import CancelledError, MillpondError
+from millpond.errors import CancelledError, MillpondError, QueryError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
-class Session:
+class Session(Readers, Importers):
     """Workers on this machine that run queries inside one memory limit. It may be used from several threads.
 
     Args:
@@ -56,18 +64,62 @@ class Session:
         """The limit in force, in bytes."""
         return self._connection.runtime.config.memory_limit
 
-    def sql(self, text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None) -> DataFrame:
+    def sql(self, text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None, **frames: Any) -> DataFrame:
         """Run a script in DuckDB's SQL, and return its last statement's result.
 
         A last statement that is a query is checked now, and runs when its result is asked for. One that returns no
-        rows gives a `Count` of those it changed. `params` binds `$name`, or `?` and `$1`.
+        rows gives a `Count` of those it changed. `params` binds `$name`, or `?` and `$1`. Each further keyword names a
+        frame, or a table of pandas, Polars or Arrow, that the script may read.
         """
         connection = self._live()
         with connection.working():
-            for step in connection.scripts.run(text, params):
+            relations = {name: self._frame(name, frame)._relation_in(self) for name, frame in frames.items()}
+            for step in connection.scripts.run(text, params, relations):
                 if step.has_rows:
                     step.query.check() if step.is_last else discard(step.query)
-        return DataFrame(self, step.query)
+        frame = DataFrame(self, step.query.root)
+        frame._kept_query = step.query
+        return frame
+
+    def partial_sql(self, query: str, *frames: DataFrame) -> DataFrame:
+        """Run a query on each partition of the frames by itself; `{0}`, `{1}` and on stand for them."""
+        if not frames or not all(isinstance(frame, DataFrame) for frame in frames):
+            raise QueryError("partial_sql takes a query and then its frames")
+        return frames[0].partial_sql(query, *frames[1:])
+
+    def create_function(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Sequence[Any] | None = None,
+        return_type: Any = None,
+        *,
+        type: Literal["native", "arrow"] = "native",
+        null_handling: Literal["default", "special"] = "default",
+    ) -> None:
+        """Let this session's SQL and expressions call a Python function, or the one instance of a class.
+
+        Args:
+            parameters: Their types. By default those of the annotations, or else any.
+            return_type: By default that of the annotation.
+            type: With "arrow" it is given arrays of up to 2,048 values, and returns one as long.
+            null_handling: With "special" it is called for NULL arguments too, which otherwise give NULL.
+        """
+        create_function(self._live().state, name, function, parameters, return_type, type, null_handling)
+
+    def cancel(self, *frames: DataFrame | Iterable[DataFrame]) -> None:
+        """Stop computing persisted frames, and delete their rows. Using one afterwards raises `CancelledError`."""
+        for keeper in keepers(frames, only_own=True):
+            keeper.cancel()
+            keeper.future.exception()
+
+    def memory(self) -> dict[str, dict[str, int]]:
+        """For each worker: its `managed`, `unmanaged` and `spilled` bytes, its number of `pieces`, and its `limit`."""
+        return on_workers.memory(self._live().state)
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Call a function in an executor of each worker. A parameter named `worker` gets a view of that worker."""
+        return on_workers.run(self._live().state, function, args, kwargs)
 
     def stats(self) -> dict[str, Any]:
         """Totals since the session began, as `millpond sql --stats` writes them."""
@@ -83,6 +135,27 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _source(self, sql: str) -> DataFrame:
+        with self._live().working():
+            query = Query.of_text(self._live().state, sql)
+            return DataFrame(self, query.root, query.schema())
+
+    def _imported(self, schema: "pa.Schema", partitions: Iterable[Iterable["pa.RecordBatch"]]) -> DataFrame:
+        from millpond.engine.imported import imported
+
+        table = imported(self._live().state, schema, partitions)
+        return DataFrame(self, table, table.source.schema)
+
+    def _frame(self, name: str, value: Any) -> DataFrame:
+        library = type(value).__module__.partition(".")[0]
+        if isinstance(value, DataFrame):
+            return value
+        if library in ("pandas", "polars"):
+            return self.from_pandas(value) if library == "pandas" else self.from_polars(value)
+        if hasattr(value, "__arrow_c_stream__"):
+            return self.from_arrow(value)
+        raise QueryError(f"{name}= must be a frame or a table, not {type(value).__name__}; values go into params=")
+
     def _live(self) -> Connection:
         if os.getpid() != self._process:
             raise MillpondError("a session cannot be used after a fork; start a new one in this process")
@@ -96,13 +169,11 @@ def _close(runtime: Runtime, process: int) -> None:
         runtime.close()
 
 
-_default: dict[int, Session] = {}
-_default_lock = threading.Lock()
-
-
-def sql(text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None) -> DataFrame:
-    """`Session.sql` on a default session, which starts on first use and ends with the program."""
-    with _default_lock:
-        if os.getpid() not in _default:
-            _default[os.getpid()] = Session()
-    return _default[os.getpid()].sql(text, params)
+def keepers(frames: Iterable[DataFrame | Iterable[DataFrame]], *, only_own: bool) -> Iterator[Keeper]:
+    """Of persisted frames; and of those that other frames read, unless `only_own`."""
+    for given in frames:
+        for frame in given if isinstance(given, list | tuple | set | Iterator) else [given]:
+            if not isinstance(frame, DataFrame):
+                raise QueryError(f"a frame was expected, not {type(frame).__name__}")
+            relations = [frame._relation] if only_own else frame._relation.walk()
+            yield from (relation.keeper for relation in relations if isinstance(relation, Persisted))

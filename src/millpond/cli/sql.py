@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from millpond.api.connection import Connection
-from millpond.api.frame import output_mode
+from millpond.api.results import output_mode
 from millpond.cli.printing import print_result
 from millpond.cli.tables import named_tables
 from millpond.cluster.runtime import Runtime

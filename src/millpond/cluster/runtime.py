@@ -4,9 +4,10 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from queue import SimpleQueue
+from typing import Any
 
 from millpond.cluster.local import LocalWorker
 from millpond.config import Config
@@ -15,12 +16,15 @@ from millpond.events import Event
 from millpond.scheduler.messages import (
     EndQuery,
     Instruction,
+    Lost,
     Message,
     QueryEnded,
     Release,
     Resolve,
     Send,
     Submit,
+    Survey,
+    Surveyed,
     Task,
     WorkerJoined,
     WorkerLeft,
@@ -28,6 +32,7 @@ from millpond.scheduler.messages import (
 from millpond.scheduler.state import Scheduler
 from millpond.storage.scratch import Scratch
 from millpond.tasks import Failure, Result
+from millpond.worker.messages import Holdings
 
 log = logging.getLogger("millpond")
 
@@ -43,13 +48,17 @@ class Runtime:
         self.scratch = Scratch(config.scratch)
         #: Called with every event, on the scheduler's thread.
         self.observers: list[Callable[[Event], None]] = []
+        #: Whether tasks are to time their operators and sample their Python.
+        self.is_profiling = False
+        #: The shards that are gone for good, though they were still wanted.
+        self.lost_shards: set[int] = set()
         self._scheduler = Scheduler(config.disk_budget)
         self._inbox: SimpleQueue[Message | None] = SimpleQueue()
         self._numbers = itertools.count(1)
         self._workers: dict[int, LocalWorker] = {}
         self._stillborn = 0
         self._lock = threading.Lock()
-        self._futures: dict[int, Future[Result | Failure]] = {}  # tasks and ending queries share one numbering
+        self._futures: dict[int, Future[Any]] = {}  # all requests share one numbering
         self._closed: MillpondError | None = None
         for _ in range(config.workers):
             self._start_worker()
@@ -70,18 +79,27 @@ class Runtime:
         """Stop the query's tasks and delete its shards. On return nothing of it is writing any more."""
         self._request(query, EndQuery(query)).exception()
 
+    def abandon_query(self, query: int) -> None:
+        """As `end_query`, but takes no lock and does not wait."""
+        self._inbox.put(EndQuery(query))
+
+    def survey(self) -> Mapping[int, Holdings]:
+        number = self.new_id()
+        holdings: Mapping[int, Holdings] = self._request(number, Survey(number)).result()
+        return holdings
+
     def close(self) -> None:
         self._inbox.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _request(self, number: int, message: Message) -> Future[Result | Failure]:
-        future: Future[Result | Failure] = Future()
+    def _request(self, number: int, message: Message) -> Future[Any]:
+        future: Future[Any] = Future()
         with self._lock:
             if self._closed:
                 future.set_exception(self._closed)
             else:
-                self._futures[number] = future
+                future = self._futures.setdefault(number, future)  # two threads may end one query
                 self._inbox.put(message)
         return future
 
@@ -127,7 +145,11 @@ class Runtime:
             case Resolve(task, outcome):
                 self._futures.pop(task).set_result(outcome)
             case QueryEnded(query):
-                self._futures.pop(query).set_result(Result())
+                self._futures.pop(query, Future()).set_result(None)
+            case Lost(shard):
+                self.lost_shards.add(shard)
+            case Surveyed(number, holdings):
+                self._futures.pop(number).set_result(holdings)
             case _:
                 for observer in tuple(self.observers):
                     try:

@@ -1,11 +1,11 @@
 """From the user's text to a plan, or else to that text as one opaque operator."""
 
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from millpond.engine.parameters import as_numbers
+from millpond.engine.relations import Schema, Step
 from millpond.engine.state import State
 from millpond.errors import OutOfMemoryError, QueryError
 from millpond.plan.duck import dialect, pivots
@@ -19,8 +19,11 @@ from millpond.plan.operators import Opaque, Scan
 from millpond.plan.sources.files import list_files
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.late_values import LateValue
+from millpond.plan.sources.placeholder import Placeholder
+from millpond.plan.sources.simple import positional
+from millpond.sqltext import identifier
 from millpond.storage import stamps
-from millpond.tasks import Failure, FileStamp, Job, Parameters, ToTypes
+from millpond.tasks import Failure, FileStamp, Job, ToTypes
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ class Analysis:
     plan: Plan
     #: Runs the user's own text.
     job: Job
-    #: Whether the plan is that text, as one opaque operator.
-    is_text: bool
     stamps: tuple[FileStamp, ...]
-    reads_catalog: bool
     version: int
-    time: float = field(default_factory=time.monotonic)
+    #: Known only where the plan is that text, as one opaque operator.
+    schema: Schema | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.schema is not None
 
     def is_current(self, state: State) -> bool:
         try:
@@ -43,22 +48,33 @@ class Analysis:
         return self.version == state.version and self.job.environment.folder == os.getcwd()
 
 
+@dataclass
+class Lessons:
+    """What earlier runs of a query have shown."""
+
+    late_values: list[LateValue] = field(default_factory=list)
+    is_too_deep: bool = False
+
+
 class Analyser:
     def __init__(
-        self, state: State, text: str, parameters: Parameters | None, fetch: Callable[[str], Sequence[str]]
+        self,
+        state: State,
+        step: Step,
+        tables: Mapping[str, Placeholder],
+        lessons: Lessons,
+        fetch: Callable[[str], Sequence[str]],
     ) -> None:
         """`fetch` runs a query of one column, as the values of a pivot need."""
-        self._state, self._written, self._parameters, self._fetch = state, text, parameters, fetch
-        #: What earlier runs of the query have shown.
-        self.late_values: list[LateValue] = []
-        self.is_too_deep = False
+        self._state, self._written, self._parameters = state, step.sql, step.parameters
+        self._tables, self._lessons, self._fetch = tables, lessons, fetch
 
     def _text(self) -> str:
         """The user's text, with pivot values listed and widened CSV columns declared."""
         text = self._written
         try:
             text = pivots.with_listed_values(text, self._fetch)
-            for late in self.late_values:
+            for late in self._lessons.late_values:
                 text = self._declared(text, late)
         except NotUnderstood:  # DuckDB will run it whole, or say what is wrong with it
             pass
@@ -73,29 +89,28 @@ class Analyser:
         return retyped(text, late.column, late.wider_type, is_scan, dict(views))
 
     def _job(self) -> tuple[Job, Mapping[str, Ipc]]:
-        text = self._text()
-        arrow = self._state.arrow_tables(text)
-        inputs = {name: table.input for name, table in arrow.items()}
-        return replace(self._state.job(text), parameters=self._parameters, inputs=inputs), arrow
+        job, arrow = self._state.text_job(self._text(), self._parameters)
+        return replace(job, views={name: table.view for name, table in self._tables.items()}), arrow
 
-    def schema(self, job: Job | None = None) -> Sequence[tuple[str, str]]:
+    def schema(self, job: Job | None = None) -> Schema:
         return self._state.answer(replace(job or self._job()[0], output=ToTypes())).rows
 
     def analyse(self) -> Analysis:
         state, (job, arrow) = self._state, self._job()
-        if self.is_too_deep:
+        if self._lessons.is_too_deep:
             return self.as_text(job, "it is nested too deeply to split")
-        views = {name: table.placeholder(name) for name, table in arrow.items()}
+        views = {**job.views, **{name: table.placeholder(name) for name, table in arrow.items()}}
         export = replace(job, sql=f"EXPLAIN (SQL) {job.sql}", inputs={}, views=views, tuning=dialect.PLANNING)
         with state.execution() as execution:
             exported = execution.submit(export)[1].result()
-        if isinstance(exported, Failure) and "STRING_LITERAL" in exported.message and as_numbers(self._parameters):
-            self._parameters = as_numbers(self._parameters)
+        if isinstance(exported, Failure) and (numbers := as_numbers(self._parameters, exported.message)):
+            self._parameters = numbers
             return self.analyse()
         if isinstance(exported, Failure):  # binding the text alone raises the error, if it is the user's
             return self.as_text(job, f"DuckDB gives no plan for it ({exported.message.splitlines()[0]})")
-        widened = frozenset(late.column for late in self.late_values)
-        around = Surroundings(state.functions, state, state.registry, arrow, state.has_collations, widened)
+        widened = frozenset(late.column for late in self._lessons.late_values)
+        bound = {**arrow, **self._tables}
+        around = Surroundings(state.functions, state, state.registry, bound, state.has_collations, widened)
         try:
             plan = read_plan(exported.rows[0][-1], around)
             plan_need(plan.op)
@@ -105,13 +120,13 @@ class Analyser:
             return self.as_text(job, f"the planner cannot read its plan ({error!r})")
         except (QueryError, OutOfMemoryError) as error:  # running it tells the user what matters
             return self.as_text(job, f"its inputs could not be measured ({str(error).splitlines()[0]})")
-        sources = [op.source for op in plan.op.walk() if isinstance(op, Scan)]
-        files = tuple({file for source in sources for file in source.stamps})
-        reads_catalog = any(isinstance(op, Opaque) for op in plan.op.walk()) or any(s.in_catalog for s in sources)
-        return Analysis(plan, job, False, files, reads_catalog, state.version)
+        files = tuple({file for op in plan.op.walk() if isinstance(op, Scan) for file in op.source.stamps})
+        return Analysis(plan, job, files, state.version)
 
     def as_text(self, job: Job, reason: str) -> Analysis:
-        names = tuple(name for name, _ in self.schema(job))
-        columns = tuple(fresh() for _ in names)
-        plan = Plan(Opaque(job.sql, columns, reason), columns, names)
-        return Analysis(plan, job, True, (), True, self._state.version)
+        schema, tables = self.schema(job), self._tables.values()
+        columns = tuple(fresh() for _ in schema)
+        parts = tuple(Scan(table, {fresh(): field for field in positional(len(table.names))}) for table in tables)
+        names = tuple(f"{table.name}({', '.join(map(identifier, table.names))})" for table in tables)
+        plan = Plan(Opaque(job.sql, columns, reason, parts, names, job), columns, tuple(name for name, _ in schema))
+        return Analysis(plan, job, (), self._state.version, schema)

@@ -17,9 +17,9 @@ def parameters_for(names: set[str], given: Parameters | None) -> Parameters | No
     return [_plain(value) for value in given]
 
 
-def as_numbers(given: Parameters | None) -> Parameters | None:
-    """With each untyped value that spells a number as that number; None if there is no such value."""
-    if not isinstance(given, Mapping):
+def as_numbers(given: Parameters | None, error: str) -> Parameters | None:
+    """With each untyped value that spells a number as that number; None unless that might mend this error."""
+    if not isinstance(given, Mapping) or "STRING_LITERAL" not in error:
         return None
     spelled = {name: v for name, v in given.items() if isinstance(v, Untyped) and re.fullmatch(r"-?\d+(\.\d+)?", v)}
     return {**given, **{name: Decimal(v) if "." in v else int(v) for name, v in spelled.items()}} if spelled else None

@@ -1,30 +1,31 @@
-"""One query, from the user's text to its results.
+"""One query, from the user's text or frame to its results.
 
 Kernel first: a query that fits runs as the user wrote it, in one task, and costs what DuckDB costs. Only one that does
 not is run from its plan.
 """
 
 import logging
-import math
 import re
-import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from millpond.engine.analysis import Analyser, Analysis
+from millpond.engine.analysis import Analyser, Analysis, Lessons
+from millpond.engine.descriptions import describe_stage
 from millpond.engine.execution import DataLost, Execution, error_for
 from millpond.engine.parameters import parameters_for
+from millpond.engine.relations import Blocks, Relation, Schema, Step
+from millpond.engine.resolver import Resolver, Rows
 from millpond.engine.sinks import RowsSink, Sink
-from millpond.engine.stages import Stages, Target, describe_stage, is_long_scan, sized
+from millpond.engine.stages import Rehearsal, Stages, Target, is_long_scan, reads_catalog, sized
 from millpond.engine.state import State
 from millpond.errors import QueryError
-from millpond.plan.duck import dialect, pivots
-from millpond.plan.duck.reader import Plan
+from millpond.events import Stage
+from millpond.plan.duck import pivots
 from millpond.plan.duck.statements import read_script
 from millpond.plan.explain import explain
-from millpond.plan.expressions import Type
-from millpond.plan.operators import Op, Scan
+from millpond.plan.operators import Op, Scan, union
 from millpond.plan.sources.late_values import late_value
+from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.rules import is_unreadable
 from millpond.sqltext import identifier
@@ -34,54 +35,69 @@ log = logging.getLogger("millpond")
 
 # Runs of a query whose irreplaceable intermediate data was lost each time.
 _MOST_RUNS = 4
-# A plan this young was made for this very run, in the same line of the user's program.
-_FRESH_SECONDS = 0.005
-_REMEMBERED = 32
 
 
 class Query:
-    def __init__(self, state: State, text: str, parameters: Parameters | None) -> None:
-        self._state, self._written, self._parameters = state, text, parameters
-        self._analyser = Analyser(state, text, parameters, self._pivot_values)
-        self._checked: Analysis | None = None
+    def __init__(self, state: State, root: Relation) -> None:
+        is_head = isinstance(root, Step) and not root.is_partial
+        self.state = state
+        self.root = root if isinstance(root, Step) and is_head else Step(sql=f"FROM {root.name}", inputs=(root,))
+        self._blocks, self._lessons = Blocks(self.root), Lessons()
+        self._text = self._blocks.text(self.root)
+        #: None unless all of it is SQL, which DuckDB could run as it is.
+        self._plain = None
+        if not self._blocks.tables(self.root):
+            self._plain = self._analyser(replace(self.root, sql=self._text), {})
 
-    @property
-    def state(self) -> State:
-        return self._state
+    @staticmethod
+    def of_text(state: State, text: str, parameters: Parameters | None = None) -> "Query":
+        return Query(state, Step(sql=text, parameters=parameters))
 
     def check(self) -> None:
         """Raise now what is wrong with the text. The analysis is kept for the run that usually follows."""
-        if pivots.is_open(self._written):
-            return
-        state, is_plain = self._state, self._parameters is None
-        with state.statements.held(write=False):
-            known = state.analyses.get(self._written) if is_plain else None
-            self._checked = known if known and known.is_current(state) else self._analyser.analyse()
-        if is_plain and not self._checked.is_text:
-            state.analyses = {
-                **dict([*state.analyses.items()][-_REMEMBERED:]),
-                self._written: replace(self._checked, time=-math.inf),
-            }
+        if self._plain and not pivots.is_open(self._text):
+            with self.state.statements.held(write=False):
+                self._analysis(self._plain)
+        elif not any(isinstance(r, Step) and pivots.is_open(r.sql) for r in self.root.walk()):
+            self.schema()
 
-    def schema(self) -> Sequence[tuple[str, str]]:
-        with self._state.statements.held(write=False):
-            return self._analyser.schema()
+    def schema(self) -> Schema:
+        with self.state.statements.held(write=False):
+            if self._plain:
+                return self._plain.schema()
+            rows = self.rehearse()[0]
+            return [(name, column_type.name) for name, column_type in zip(rows.names, rows.types, strict=True)]
+
+    def rehearse(self) -> tuple[Rows, Rehearsal]:
+        """The plans that a run would have, from estimates alone."""
+        with self.state.statements.held(write=False), self.state.execution() as execution:
+            stages = Rehearsal(self.state, execution)
+            return self._resolver(stages).rows(self.root), stages
 
     def explain(self) -> str:
-        with self._state.statements.held(write=False):
-            return explain(self._analyser.analyse().plan.op, self._goal())
+        if self._plain:
+            with self.state.statements.held(write=False):
+                return explain([self._plain.analyse().plan.op], self._goal())
+        rows, stages = self.rehearse()
+        earlier = [(ops, buckets.count if buckets else 1) for ops, buckets in stages.noted]
+        return explain(rows.partitions, self._goal(), earlier)
 
     def collect(self, sink: Sink) -> list[Result]:
-        with self._state.statements.held(write=False):
+        with self.state.statements.held(write=False):
             return list(self.run(sink, streams=False))
 
     def stream(self, sink: Sink) -> Generator[Result, None, None]:
         """Results as they are made. A query on tables is finished first, since those may not change under it."""
-        with self._state.statements.held(write=False):
-            if not (self._checked and self._checked.is_current(self._state)):
-                self._checked = self._analyser.analyse()
-            is_long = is_long_scan(self._checked.plan.op, self._goal()) or not self._fits(self._checked, self._goal())
-            finished = None if is_long and not self._checked.reads_catalog else list(self.run(sink, streams=False))
+        with self.state.statements.held(write=False):
+            if self._plain:
+                op, goal = self._analysis(self._plain)[0].plan.op, self._goal()
+                is_long = is_long_scan(op, goal) or not goal.is_met_by(op) or self.state.calls_python(op)
+                streams = is_long and not reads_catalog(op)
+            else:
+                rows, stages = self.rehearse()
+                ops = [rows.partitions[0], *(ops[0] for ops, _ in stages.noted)]
+                streams = not any(map(reads_catalog, ops))
+            finished = None if streams else list(self.run(sink, streams=False))
         yield from self.run(sink, streams=True) if finished is None else finished
 
     def run(self, sink: Sink, *, streams: bool) -> Iterator[Result]:
@@ -90,111 +106,125 @@ class Query:
         while True:
             delivered = False
             try:
-                with self._state.execution() as execution:
-                    results = self._attempt(execution, sink, streams)
+                with self.state.execution(self._text) as execution:
+                    results = sink.checked(self._attempt(execution, sink, streams))
                     for result in results if streams else list(results):
                         delivered = delivered or result.row_count > 0
                         yield result
                 return
-            except DataLost as error:
-                if delivered or (runs := runs + 1) > _MOST_RUNS:
-                    raise QueryError(f"{error}; run the query again") from None
-            except RecursionError:
-                if delivered or self._analyser.is_too_deep:
-                    raise
-                self._analyser.is_too_deep, self._checked = True, None
-            except QueryError as error:
-                self._widen(error, delivered)
+            except (DataLost, RecursionError, QueryError) as error:
+                self.learn(error, runs := runs + isinstance(error, DataLost), delivered=delivered)
 
-    def _widen(self, error: QueryError, delivered: bool) -> None:
-        late, earlier = late_value(str(error)), self._analyser.late_values
-        if late is None:
-            raise QueryError("\n".join([str(error), *(f"Note: {value}." for value in earlier)])) from None
-        if delivered or late in earlier:
+    def store(self, execution: Execution) -> Rows:
+        """One attempt at storing the partitions, which last as long as the execution. The caller holds the lock."""
+        execution.text = self._text
+        resolver = self._resolver(Stages(self.state, execution))
+        rows = resolver.rows(self.root)
+        return rows.over_stored(resolver.stages.store_apart(rows.partitions, resolver.goal, persists=True))
+
+    def learn(self, error: Exception, runs: int, *, delivered: bool = False) -> None:
+        """Prepare for the next run after this error, or raise it if there is to be none."""
+        lessons = self._lessons
+        if isinstance(error, DataLost):
+            if delivered or runs > _MOST_RUNS:
+                raise QueryError(f"{error}; run the query again") from None
+        elif isinstance(error, RecursionError):
+            if delivered or lessons.is_too_deep:
+                raise error
+            lessons.is_too_deep = True
+        elif (late := late_value(str(error))) is None:
+            if not lessons.late_values:
+                raise error
+            notes = (f"Note: {value}." for value in lessons.late_values)
+            raise QueryError("\n".join([str(error), *notes])) from error.__cause__
+        elif delivered or late in lessons.late_values:
             types = f"types = {{'{late.column}': '{late.wider_type}'}}"
             raise QueryError(f"{late}; declare the column's type, as in read_csv(..., {types})") from None
-        log.warning("%s; starting again with it as %s", late, late.wider_type)
-        earlier.append(late)
-        self._checked = None
+        else:
+            log.warning("%s; starting again with it as %s", late, late.wider_type)
+            lessons.late_values.append(late)
+
+    def _analysis(self, analyser: Analyser) -> tuple[Analysis, bool]:
+        """The text's analysis, and whether it is new.
+
+        An old one holds an old instant and file list, so it serves only to decide that the text runs as written.
+        """
+        is_reusable = self.root.parameters is None and self._lessons == Lessons() and not pivots.is_open(self._text)
+        known = self.state.analyses.get(self._text) if is_reusable else None
+        if isinstance(known, Analysis) and known.is_current(self.state):
+            return known, False
+        analysis = analyser.analyse()
+        if is_reusable and not analysis.is_text:
+            self.state.analyses.put(self._text, analysis)
+        return analysis, True
 
     def _attempt(self, execution: Execution, sink: Sink, streams: bool) -> Iterator[Result]:
-        goal, earlier = self._goal(), self._checked
-        self._checked = None if earlier is None else replace(earlier, time=-math.inf)
-        # An old plan holds an old instant and file list. Run as written, the query uses nothing of it but the decision.
-        is_fresh = earlier is not None and time.monotonic() - earlier.time < _FRESH_SECONDS
-        if (
-            earlier
-            and earlier.is_current(self._state)
-            and (is_fresh or self._runs_as_written(earlier, sink, goal, streams))
-        ):
-            analysis = earlier
+        resolver = self._resolver(stages := Stages(self.state, execution))
+        goal = resolver.goal
+        if self._plain is None:
+            rows = resolver.rows(self.root)
+            sink.expect(rows.together or rows.partitions[0])
         else:
-            analysis = self._analyser.analyse()
-        failure = None
-        if self._runs_as_written(analysis, sink, goal, streams):
-            outcome = self._run_as_written(execution, analysis, sink, goal)
-            if isinstance(outcome, Result):
-                yield outcome
-                return
-            failure, analysis = outcome, self._analyser.analyse() if analysis is earlier else analysis
-        stages, plan, items = self._prepared(execution, analysis)
-        goal = stages.stricter(plan.op, goal, failure) if failure else goal
+            (analysis, is_new), failure = self._analysis(self._plain), None
+            sink.expect(analysis.plan.op)
+            if self._runs_as_written(analysis, sink, goal, streams):
+                outcome = self._run_as_written(stages, analysis, sink, goal)
+                if isinstance(outcome, Result):
+                    yield outcome
+                    return
+                failure = outcome
+            rows = resolver.analysed(self._plain, analysis if is_new else self._plain.analyse())
+            goal = stages.stricter(rows.partitions[0], goal, failure) if failure else goal
+        items = ", ".join(f"{c} AS {identifier(name)}" for c, name in zip(rows.columns, rows.names, strict=True))
 
         def deliver(job: Job, piece: Op, piece_goal: Goal) -> Job:
             return sink.deliver(replace(job, sql=f"SELECT {items} FROM ({job.sql})"), piece, piece_goal)
 
-        for _, result in stages.run(sink.arrange(plan), goal, Target(deliver, sink.is_single, streams)):
-            yield result
+        ops: Sequence[Op] = rows.partitions
+        if len(ops) > 1 and (sink.is_single or sink.rearranges):
+            ops = [rows.together or union(ops, is_split=True)]
+        ops = [sink.arrange(rows.plan(op)) for op in ops]
+        del rows, resolver  # intermediate data goes as soon as the last piece that refers to it is done
+        finished = stages.run(ops, goal, Target(deliver, sink.label, sink.is_single, streams))
+        del ops
+        yield from (done.result for done in finished)
 
-    def _run_as_written(self, execution: Execution, analysis: Analysis, sink: Sink, goal: Goal) -> Result | Failure:
+    def _run_as_written(self, stages: Stages, analysis: Analysis, sink: Sink, goal: Goal) -> Result | Failure:
         """A failure is returned only for lack of memory."""
-        op = analysis.plan.op
+        op, execution = analysis.plan.op, stages.execution
         job = sink.deliver(sized(replace(analysis.job, stamps=analysis.stamps), op, goal), op, goal)
-        stage = describe_stage(execution.runtime.new_id(), op, 1, goal)
-        outcome = execution.submit(job, stage, memory=stage.predicted_bytes)[1].result()
+        stage = Stage(execution.runtime.new_id(), "", 1, 0, (), "it fits in a task", sink.label)
+        outcome = execution.submit(job, describe_stage(stage, stages, op, goal))[1].result()
         if isinstance(outcome, Failure) and outcome.cause is not Cause.MEMORY:
             above = job.sql.partition(analysis.job.sql)[0].count("\n")
             message = re.sub(r"(?m)^LINE (\d+):", lambda line: f"LINE {int(line[1]) - above}:", outcome.message)
             raise error_for(replace(outcome, message=message), execution.runtime.config)
         return outcome
 
-    def _prepared(self, execution: Execution, analysis: Analysis) -> tuple[Stages, Plan, str]:
-        """The runner for a plan, and the select list that gives its rows the names and types of the user's query."""
-        schema, plan = self._analyser.schema(analysis.job), analysis.plan
-        rendered = replace(self._state.job("", catalog=analysis.reads_catalog), tuning=dialect.RUNNING)
-        base = analysis.job if analysis.is_text else rendered
-        stages = Stages(self._state, execution, base, has_collations=plan.has_collations)
-        try:
-            types = stages.types(plan.op)
-        except QueryError as error:
-            if analysis.is_text:
-                raise
-            return self._prepared(
-                execution, self._analyser.as_text(analysis.job, f"its plan is not valid SQL ({error})")
-            )
-        casts = (
-            f"{name if types[name].name == wanted else Type(wanted).cast(name)} AS {identifier(alias)}"
-            for name, (alias, wanted) in zip(plan.columns, schema, strict=True)
-        )
-        return stages, plan, ", ".join(casts)
-
     def _goal(self) -> Goal:
-        config = self._state.runtime.config
+        config = self.state.runtime.config
         forced = config.partitions is not None and config.partitions > 1
         parts = (config.partitions or 1) if forced else config.workers
         return Goal(config.capacity, config.threads_per_worker, parts, forced)
-
-    def _fits(self, analysis: Analysis, goal: Goal) -> bool:
-        return analysis.is_text or goal.is_met_by(analysis.plan.op)
 
     def _runs_as_written(self, analysis: Analysis, sink: Sink, goal: Goal, streams: bool) -> bool:
         op = analysis.plan.op
         scans = [scan for scan in op.walk() if isinstance(scan, Scan)]
         if any(s.source.needs_rendering(list(s.fields.values())) or is_unreadable(s, goal) for s in scans):
             return False
-        is_rearranged = sink.arrange(analysis.plan) is not op
-        return self._fits(analysis, goal) and not is_rearranged and not (streams and is_long_scan(op, goal))
+        if self.state.calls_python(op) or sink.arrange(analysis.plan) is not op:
+            return False
+        return (analysis.is_text or goal.is_met_by(op)) and not (streams and is_long_scan(op, goal))
 
-    def _pivot_values(self, text: str) -> list[str]:
-        query = Query(self._state, text, parameters_for(read_script(text)[0][1], self._parameters))
-        return [value for result in query.run(RowsSink(), streams=False) for (value,) in result.rows]
+    def _resolver(self, stages: Stages) -> Resolver:
+        return Resolver(stages, self._goal(), self._blocks, self._analyser)
+
+    def _analyser(self, step: Step, tables: Mapping[str, Placeholder]) -> Analyser:
+        state, inputs = self.state, tuple(r for r in step.walk() if r.name in tables)
+
+        def pivot_values(text: str) -> list[str]:
+            parameters = parameters_for(read_script(text)[0][1], step.parameters)
+            query = Query(state, Step(sql=text, parameters=parameters, inputs=inputs))
+            return [value for result in query.run(RowsSink(), streams=False) for (value,) in result.rows]
+
+        return Analyser(state, step, tables, self._lessons, pivot_values)

@@ -1,7 +1,6 @@
 """Running a script: its queries are handed back, and everything else is carried out in order."""
 
 import contextlib
-import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -9,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from millpond.engine import settings
-from millpond.engine.parameters import parameters_for
+from millpond.engine.parameters import as_numbers, parameters_for
 from millpond.engine.query import Query
+from millpond.engine.relations import Relation, Step, with_tables
 from millpond.engine.sinks import TableSink
 from millpond.engine.state import State, named_arrow_paths
 from millpond.engine.writing import copy
@@ -19,15 +19,18 @@ from millpond.events import Stage
 from millpond.plan.duck.statements import Copy, Fill, Other, Select, read_script
 from millpond.plan.duck.tokens import tokens
 from millpond.sqltext import identifier, literal
+from millpond.storage.scratch import trim_database
 from millpond.tasks import Parameters, ToArrow
 
 _RETURNS_ROWS = {"SELECT", "PRAGMA", "CALL", "EXPLAIN", "EXECUTE"}
-# What precedes the first block of a DuckDB file.
-_HEADER_BYTES = 3 * 4096
+
+#: Frames by the names under which a script reads them.
+Frames = Mapping[str, Relation]
+_NO_FRAMES: Frames = {}
 
 
 @dataclass(frozen=True)
-class Step:
+class Outcome:
     """What a statement gave: a query not yet run, or the count of rows that it changed."""
 
     query: Query
@@ -41,7 +44,7 @@ class Scripts:
         self._prepared: dict[str, str] = {}
         self._snapshot: Path | None = None
 
-    def run(self, script: str, parameters: Parameters | None) -> Iterator[Step]:
+    def run(self, script: str, parameters: Parameters | None, frames: Frames = _NO_FRAMES) -> Iterator[Outcome]:
         """A query must be used before the next step is asked for, since later statements may change what it reads."""
         statements = read_script(script)
         if not statements:
@@ -51,21 +54,21 @@ class Scripts:
             outcome: Query | int
             match statement:
                 case Select():
-                    outcome = Query(self._state, statement.query, given)
+                    outcome = self._query(statement.query, given, frames)
                 case Copy():
-                    outcome = copy(Query(self._state, statement.query, given), statement)
+                    outcome = copy(self._query(statement.query, given, frames), statement)
                 case Fill() | Other():
                     with self._state.statements.held(write=True):
                         try:
-                            outcome = self._change(statement, given)
+                            outcome = self._change(statement, given, frames)
                         except DiskBudgetError:
                             self._reclaim_disk()
                             raise
                         finally:
                             self._state.change(self._state.environment)
             has_rows = isinstance(outcome, Query)
-            query = outcome if isinstance(outcome, Query) else Query(self._state, _count(outcome), None)
-            yield Step(query, has_rows, number == len(statements))
+            query = outcome if isinstance(outcome, Query) else Query.of_text(self._state, _count(outcome))
+            yield Outcome(query, has_rows, number == len(statements))
 
     def explain(self, script: str, parameters: Parameters | None) -> str:
         """The plan of each query. Only what is needed to bind them is carried out: no data is read or written."""
@@ -73,7 +76,7 @@ class Scripts:
         for statement, names in read_script(script):
             given = parameters_for(names, parameters)
             if not isinstance(statement, Other):
-                plans.append(Query(self._state, statement.query, given).explain())
+                plans.append(Query.of_text(self._state, statement.query, given).explain())
             words = [word.word for word in statement.words] if isinstance(statement, Other) else []
             if isinstance(statement, Fill) and statement.head.lower().lstrip().startswith("create"):
                 statement = Fill(statement.head, f"FROM (\n{statement.query}\n) LIMIT 0")
@@ -84,7 +87,7 @@ class Scripts:
             own, *attached = self._state.environment.databases
             read_only = (own, *(replace(database, read_only=True) for database in attached))
             self._state.change(replace(self._state.environment, databases=read_only))
-            self._change(statement, given)
+            self._change(statement, given, {})
         return "\n\n".join(plans) or "The script has no query to plan."
 
     def define_views(self, views: Mapping[str, str], script: str) -> None:
@@ -100,15 +103,26 @@ class Scripts:
                     if name.lower() in words:
                         raise QueryError(str(error).partition("\n\nLINE ")[0]) from None
 
-    def _change(self, statement: Fill | Other, parameters: Parameters | None) -> Query | int:
+    def _query(self, text: str, parameters: Parameters | None, frames: Frames) -> Query:
+        used = _mentioned(frames, text)
+        aliases = {identifier(name): f"FROM {frame.name}" for name, frame in used.items()}
+        step = Step(sql=with_tables(aliases, text), parameters=parameters, inputs=tuple(used.values()))
+        return Query(self._state, step)
+
+    def _change(self, statement: Fill | Other, parameters: Parameters | None, frames: Frames) -> Query | int:
         state = self._state
         text = statement.head + statement.query if isinstance(statement, Fill) else statement.text
         state.has_collations |= "collat" in text.lower()
         if isinstance(statement, Fill):
             sink = TableSink(statement.head, state.environment, self._marker())
-            (result,) = Query(state, statement.query, parameters).run(sink, streams=False)
+            (result,) = self._query(statement.query, parameters, frames).run(sink, streams=False)
             return int(result.rows[0][0]) if result.rows else 0
         words = [word.word for word in statement.words]
+        if used := _mentioned(frames, text):
+            raise QueryError(
+                f"the frame {next(iter(used))} can be read only by a query, CREATE TABLE AS, INSERT or COPY; "
+                "copy it into a table first"
+            )
         if statement.kind == "TRANSACTION":
             self._transaction(words[0])
         elif words[0] == "prepare":
@@ -126,9 +140,8 @@ class Scripts:
         """Leave the statement to DuckDB, in one task."""
         state, words = self._state, [word.word for word in statement.words]
         returns_rows = statement.kind in _RETURNS_ROWS or "returning" in words
-        inputs = {name: table.input for name, table in state.arrow_tables(statement.text).items()}
-        job = state.job(statement.text)
-        job = replace(job, parameters=parameters, inputs=inputs, environment=replace(job.environment, writes=True))
+        job, _ = state.text_job(statement.text, parameters)
+        job = replace(job, environment=replace(job.environment, writes=True))
         if returns_rows:
             job = replace(job, output=ToArrow(str(state.runtime.scratch.new_folder("result"))))
         if statement.kind not in ("CALL", "PRAGMA", "VACUUM"):  # these may checkpoint, which no transaction can
@@ -137,12 +150,17 @@ class Scripts:
         moves_data = words[0] in ("insert", "update", "delete", "merge", "copy", "export", "execute", "with")
         unsplit = ((label, "this kind of statement runs as one piece"),)
         stage = Stage(state.runtime.new_id(), label, 1, state.runtime.config.capacity, unsplit) if moves_data else None
-        with state.execution() as execution:
-            result = execution.run_whole(job, label, stage)
+        try:
+            with state.execution(statement.text) as execution:
+                result = execution.run_whole(job, label, stage)
+        except QueryError as error:
+            if numbers := as_numbers(parameters, str(error)):
+                return self._whole(statement, numbers)
+            raise
         if words[0] == "create":
             state.arrow_paths |= named_arrow_paths(statement.text)
         if returns_rows and (rows := Path(str(result.folder), "rows.arrow")).exists():
-            return Query(state, f"FROM {literal(str(rows))}", None)
+            return Query.of_text(state, f"FROM {literal(str(rows))}")
         return result.rows[0][0] if result.rows and isinstance(result.rows[0][0], int) else 0
 
     def _transaction(self, word: str) -> None:
@@ -175,11 +193,15 @@ class Scripts:
         environment = replace(state.environment, databases=(own,), search_path="", writes=True)
         with contextlib.suppress(MillpondError, OSError):
             ((blocks,),) = state.answer(replace(state.job(f"CHECKPOINT; {size}"), environment=environment)).rows
-            if not os.path.exists(f"{own.path}.wal") and os.path.getsize(own.path) > _HEADER_BYTES + blocks:
-                os.truncate(own.path, _HEADER_BYTES + blocks)
+            trim_database(own.path, blocks)
 
     def _marker(self) -> str:
         return str(self._state.runtime.scratch.path / f"commit-{uuid.uuid4().hex}")
+
+
+def _mentioned(frames: Frames, text: str) -> Frames:
+    words = {word.value.lower() for word in tokens(text) if word.text[0] != "'"} if frames else set()
+    return {name: frame for name, frame in frames.items() if name.lower() in words}
 
 
 def _count(rows: int) -> str:

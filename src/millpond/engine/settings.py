@@ -47,7 +47,7 @@ def apply(state: State, statement: Other, parameters: Parameters | None) -> bool
         _log(state, statement.text)
         if words[0] == "load":
             ((aggregates, volatile),) = state.ask(dialect.FUNCTIONS_QUERY)
-            state.functions = dialect.Functions(frozenset(aggregates), frozenset(volatile))
+            state.built_in = dialect.Functions(frozenset(aggregates), frozenset(volatile))
     elif words[0] == "attach":
         state.change(_attached(state, statement))
     elif words[0] == "detach":

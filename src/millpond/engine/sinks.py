@@ -1,26 +1,42 @@
 """Where a query's result goes."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from millpond.errors import QueryError
+from millpond.errors import OutOfMemoryError, QueryError
 from millpond.plan.duck.reader import Plan
-from millpond.plan.operators import ROW_WISE, Op, Sort, SortKey
+from millpond.plan.operators import ROW_WISE, Op, Project, Scan, Sort, SortKey
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
-from millpond.sizes import MiB
+from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
-from millpond.tasks import Environment, Job, ToArrow, ToFiles, ToRows
+from millpond.tasks import Environment, Job, Result, ToArrow, ToFiles, ToRows
 
 _ROW_GROUP_ROWS = 122_880
 # Up to this many Hive folders can each have an open file. Beyond it, rows are sorted by folder first.
 _OPEN_FOLDERS = 8
+# Widths are estimates, so a result is refused unseen only if it is this many times too large.
+_ESTIMATE_ERROR = 4
 
 
 class Sink(ABC):
     #: All rows must come from one task.
     is_single = False
+    label = "the client"
+
+    @property
+    def rearranges(self) -> bool:
+        """Whether `arrange` may move rows, and so must see all partitions at once."""
+        return False
+
+    def expect(self, op: Op) -> None:
+        """Raise if it is plain beforehand that these rows cannot be taken."""
+        return
+
+    def checked(self, results: Iterator[Result]) -> Iterator[Result]:
+        return results
 
     def arrange(self, plan: Plan) -> Op:
         return plan.op
@@ -45,6 +61,36 @@ class ArrowSink(Sink):
 
 
 @dataclass(frozen=True)
+class HeldSink(Sink):
+    """Arrow that the client will hold all at once, in `room` bytes."""
+
+    folder: str
+    room: int
+
+    def expect(self, op: Op) -> None:
+        is_counted = all(isinstance(below, Scan | Project | Sort) for below in op.walk())
+        if is_counted and shape(op).bytes > self.room * _ESTIMATE_ERROR:
+            raise self._refusal(f"about {format_size(shape(op).bytes)}")
+
+    def checked(self, results: Iterator[Result]) -> Iterator[Result]:
+        total = 0
+        for result in results:
+            total += os.path.getsize(os.path.join(str(result.folder), "rows.arrow"))
+            if total > self.room:
+                raise self._refusal(f"over {format_size(self.room)}")
+            yield result
+
+    def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
+        return replace(job, output=ToArrow(self.folder, self.room))
+
+    def _refusal(self, size: str) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"the result ({size}) is too large for this program, which has room for {format_size(self.room)} of it. "
+            "Read it bit by bit with iter_batches(), or write it with write_parquet()."
+        )
+
+
+@dataclass(frozen=True)
 class TableSink(Sink):
     """Completes a `CREATE TABLE ... AS` or an `INSERT INTO`."""
 
@@ -52,6 +98,7 @@ class TableSink(Sink):
     environment: Environment
     commit_marker: str
     is_single = True
+    label = "a table"
 
     def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
         environment = replace(self.environment, writes=True)
@@ -71,6 +118,11 @@ class FileSink(Sink):
     partition_by: Sequence[str] = ()
     #: What is selected from the rows.
     items: str | None = None
+    label = "files"
+
+    @property
+    def rearranges(self) -> bool:
+        return bool(self.partition_by)
 
     def arrange(self, plan: Plan) -> Op:
         """Bring each Hive folder's rows together, so that one file at a time is open and each folder gets few."""

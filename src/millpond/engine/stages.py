@@ -1,12 +1,14 @@
 """Running a plan stage by stage: split it, run the pieces, and split again whichever runs out of memory."""
 
+import math
 import re
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
+from millpond.engine.descriptions import describe_stage, reason_for, unsplit
 from millpond.engine.execution import Execution, error_for
 from millpond.engine.state import State
 from millpond.events import Stage
@@ -14,23 +16,23 @@ from millpond.plan.duck import dialect
 from millpond.plan.duck.reader import typed_nulls
 from millpond.plan.expressions import Type
 from millpond.plan.memory import plan_need
-from millpond.plan.operators import ROW_WISE, Op, Opaque, Scan, Union, Whole
+from millpond.plan.operators import Op, Opaque, Scan
 from millpond.plan.prune import prune
 from millpond.plan.render import render
 from millpond.plan.repeatable import is_repeatable, pipeline_scan
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
-from millpond.plan.split import rules
+from millpond.plan.split import python, rules
 from millpond.plan.split.context import Buckets, Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.retry import Culprit, escalate
-from millpond.sizes import MiB
 from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, ToTypes
 
 # Into how many pieces a large scan is cut, again and again, so that a consumer gets its first rows early.
 _STREAM_FANOUT = 16
-_BATCH_BYTES = 2 * MiB
+# A persisted piece is about this share of a task's memory, so that it can move to disk in small steps.
+_PERSISTED_SHARE = 1 / 8
 # What DuckDB's messages quote of generated SQL, which the user never saw.
 _GENERATED = re.compile(r"\n\nLINE .*| when casting from source column (mp_|column)\d+", re.DOTALL)
 _BLOB_LIKE = re.compile(r"BLOB|BIT|BIGNUM|VARIANT|GEOMETRY")
@@ -42,15 +44,28 @@ class Target:
 
     #: Turns a job that selects a piece's rows into one that delivers them.
     deliver: Callable[[Job, Op, Goal], Job]
+    #: In words.
+    label: str
     #: All rows must come from one task.
     is_single: bool = False
     #: A consumer is waiting for the first rows.
     streams: bool = False
     stores: bool = False
+    persists: bool = False
+
+
+@dataclass(frozen=True)
+class Done:
+    """A finished piece: which of the stage's plans it is part of, its task's number, and its result."""
+
+    part: int
+    task: int
+    result: Result
 
 
 @dataclass(frozen=True)
 class _Piece:
+    part: int
     op: Op
     goal: Goal
     #: False while it may still have to be split for its goal.
@@ -58,34 +73,50 @@ class _Piece:
 
 
 class Stages(Context):
-    def __init__(self, state: State, execution: Execution, base: Job, *, has_collations: bool) -> None:
-        """`base` has the frozen environment, and whatever the user's own text needs if the plan still contains it."""
-        super().__init__(has_collations=has_collations)
-        self._state, self._execution, self._base = state, execution, base
+    #: False where nothing runs, and stored rows are only estimates.
+    runs = True
+
+    def __init__(self, state: State, execution: Execution) -> None:
+        self._environment = state.environment
+        super().__init__(frozenset(function.name for function in self._environment.functions))
+        self.state, self.execution = state, execution
         self._config = execution.runtime.config
 
     def divide(self, op: Op, goal: Goal) -> list[Op]:
         return rules.divide(self, op, goal)
 
     def types(self, op: Op) -> Mapping[str, Type]:
-        if "types" not in op.notes:
-            job = self._job(op, Needs(types_only=True))
-            names = [type_name for _, type_name in self._state.answer(replace(job, output=ToTypes())).rows]
-            nulls: list[str | None] = [None] * len(names)
-            if self.has_collations and any("VARCHAR" in name for name in names):
-                empty = replace(job, sql=f"EXPLAIN (SQL) FROM ({job.sql}) LIMIT 0", tuning=dialect.PLANNING)
-                nulls = typed_nulls(self._state.answer(empty).rows[0][-1])
-            op.notes["types"] = dict(zip(op.columns, map(Type, names, nulls), strict=False))
-        found: Mapping[str, Type] = op.notes["types"]
-        return found
+        return op.noted("types", self._types)
+
+    def _types(self, op: Op) -> dict[str, Type]:
+        job = self._job(op, Needs(types_only=True))
+        names = [type_name for _, type_name in self.state.answer(replace(job, output=ToTypes())).rows]
+        nulls: list[str | None] = [None] * len(names)
+        if self.has_collations and any("VARCHAR" in name for name in names):
+            empty = replace(job, sql=f"EXPLAIN (SQL) FROM ({job.sql}) LIMIT 0", tuning=dialect.PLANNING)
+            nulls = typed_nulls(self.state.answer(empty).rows[0][-1])
+        return dict(zip(op.columns, map(Type, names, nulls), strict=False))
 
     def rows(self, op: Op, goal: Goal) -> list[Row]:
-        target = Target(lambda job, _piece, _goal: replace(job, output=ToRows()))
-        return [row for _, result in self.run(op, goal.for_question(), target) for row in result.rows]
+        target = Target(lambda job, _piece, _goal: replace(job, output=ToRows()), "the planner")
+        return [row for done in self.run([op], goal.for_question(), target) for row in done.result.rows]
 
     def store(self, op: Op, goal: Goal, buckets: Buckets | None = None) -> Scan:
+        return self.store_apart([op], goal, buckets)[0]
+
+    def store_apart(
+        self, ops: Sequence[Op], goal: Goal, buckets: Buckets | None = None, *, persists: bool = False
+    ) -> list[Scan]:
+        """Store plans with the same columns in one stage, and return a scan of each."""
+        types = {name: t for name, t in self.types(ops[0]).items() if not buckets or name != buckets.column}
+        shards = self._shards(ops, goal.alone(), types, buckets, persists)
+        fields = {name: name for name in types}
+        return [Scan(Stored.of(some, types, shape(op).columns), fields) for op, some in zip(ops, shards, strict=True)]
+
+    def _shards(
+        self, ops: Sequence[Op], goal: Goal, types: Mapping[str, Type], buckets: Buckets | None, persists: bool
+    ) -> list[list[Shard]]:
         routing = [buckets.column] if buckets and buckets.count > 1 else []
-        types = {name: t for name, t in self.types(op).items() if not buckets or name != buckets.column}
         values = [f"{_for_the_wire(name, t)} AS {name}" for name, t in types.items()]
         items = ", ".join([select_list(values), *routing])
         output = ToShard(buckets.count if buckets else 1, not any(_BLOB_LIKE.search(t.name) for t in types.values()))
@@ -93,49 +124,60 @@ class Stages(Context):
         def deliver(job: Job, _piece: Op, _goal: Goal) -> Job:
             return replace(job, sql=f"SELECT {items} FROM ({job.sql})", output=output)
 
-        shards = []
-        for number, result in self.run(op, goal.alone(), Target(deliver, stores=True)):
-            sizes = dict(zip(types or [NOTHING], result.column_bytes, strict=True))
-            shards.append(Shard(number, result.bucket_rows, sizes))
-            weakref.finalize(shards[-1], self._execution.runtime.release, number)
-        return Scan(Stored.of(shards, types, shape(op).columns), {name: name for name in types})
+        label = f"a shuffle into {output.buckets} buckets" if routing else "persisted" if persists else "stored"
+        shards: list[list[Shard]] = [[] for _ in ops]
+        for done in self.run(ops, goal, Target(deliver, label, stores=True, persists=persists)):
+            sizes = dict(zip(types or [NOTHING], done.result.column_bytes, strict=True))
+            shards[done.part].append(shard := Shard(done.task, done.result.bucket_rows, sizes))
+            weakref.finalize(shard, self.execution.runtime.release, done.task)
+        return shards
 
-    def run(self, op: Op, goal: Goal, target: Target) -> Iterator[tuple[int, Result]]:
-        """Each piece's task number and result, in the order of the rows."""
-        queue = deque(self._pieces(prune(op, op.columns), goal, target))
-        del op  # intermediate data goes as soon as the last piece that refers to it is done
+    def run(self, ops: Sequence[Op], goal: Goal, target: Target, retry_of: int | None = None) -> Iterator[Done]:
+        """The pieces of each plan in turn, in the order of the rows."""
+        stage = Stage(self.execution.runtime.new_id(), "", 0, 0, (), reason_for(ops, goal), target.label, retry_of)
+        stage = replace(stage, persists=target.persists)
+        goal = replace(goal, siblings=len(ops))
+        queue = deque(_Piece(part, prune(op, op.columns), goal, is_final=False) for part, op in enumerate(ops))
+        del ops  # intermediate data goes as soon as the last piece that refers to it is done
         flying: deque[tuple[_Piece, int, Future[Result | Failure]]] = deque()
-        stage_id, done = self._execution.runtime.new_id(), 0
-        # With one worker nothing is sent ahead, so that one failure is enough to resize all siblings.
-        window = 1 if self._config.workers == 1 else 2 * self._config.workers
+        finished = 0
         while queue or flying:
-            while queue and len(flying) < window:
+            while queue and len(flying) < self._window(queue[0].goal, flying[-1][0].goal if flying else goal):
                 if not (piece := queue.popleft()).is_final:
-                    queue.extendleft(reversed(self._pieces(piece.op, piece.goal, target)))
+                    queue.extendleft(reversed(self._pieces(piece, target)))
                 else:
-                    stage = describe_stage(stage_id, piece.op, done + len(flying) + 1 + len(queue), piece.goal)
-                    flying.append((piece, *self._submit(piece, stage, target)))
+                    count = finished + len(flying) + 1 + len(queue)
+                    described = describe_stage(replace(stage, pieces=count), self, piece.op, piece.goal)
+                    flying.append((piece, *self._submit(piece, described, target)))
             piece, number, future = flying.popleft()
-            outcome, done = future.result(), done + 1
+            outcome, finished = future.result(), finished + 1
             if isinstance(outcome, Result):
-                yield number, outcome
+                yield Done(piece.part, number, outcome)
                 continue
             retry, stricter = self._after(piece, outcome, target)
-            if stricter.failures == 1 and not _unsplit(piece.op):
-                queue = deque(_Piece(sibling.op, stricter, is_final=False) for sibling in queue)
-            yield from self.run(retry, stricter, target)
+            if self.calls_python(piece.op):
+                queue = deque(replace(p, goal=python.learned(p.goal, stricter), is_final=False) for p in queue)
+            elif stricter.failures == 1 and not unsplit(piece.op):
+                queue = deque(replace(sibling, goal=stricter, is_final=False) for sibling in queue)
+            yield from (replace(done, part=piece.part) for done in self.run([retry], stricter, target, stage.id))
+
+    def _window(self, *goals: Goal) -> int:
+        """Where one task runs at a time none is sent ahead, so that one failure is enough to resize all siblings."""
+        slots = self._config.workers * max(goal.lanes for goal in goals)
+        return 1 if slots == 1 else 2 * slots
 
     def stricter(self, op: Op, goal: Goal, failure: Failure) -> Goal:
         """The goal for the next attempt at a failed piece; raises the user's error if there is to be none."""
         if failure.cause is not Cause.MEMORY:
             raise error_for(failure, self._config)
-        stricter = escalate(op, goal)
+        stricter = python.escalate(self, op, goal, failure) if self.calls_python(op) else escalate(op, goal)
         if isinstance(stricter, Culprit):
             raise error_for(failure, self._config, stricter.operator, stricter.reason, stricter.predicted)
         return stricter
 
     def _after(self, piece: _Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
-        failure = replace(failure, message=_GENERATED.sub("", failure.message))
+        if failure.exception is None:
+            failure = replace(failure, message=_GENERATED.sub("", failure.message))
         op, goal = piece.op, self.stricter(piece.op, piece.goal, failure)
         if not (target.stores and isinstance(op, Scan) and not op.source.is_arrow):
             return op, goal
@@ -146,30 +188,59 @@ class Stages(Context):
             raise error_for(failure, self._config, op.label, "its rows are too large to read")
         return op, replace(goal, batch_rows=None, parts=_STREAM_FANOUT, forced=True)
 
-    def _pieces(self, op: Op, goal: Goal, target: Target) -> list[_Piece]:
-        op = rules.with_readable_scans(self, op, goal)
-        if target.streams and is_long_scan(op, goal):
-            parts = self.divide(op, replace(goal, parts=_STREAM_FANOUT))
-            return [_Piece(part, replace(goal, parts=1), is_final=len(parts) == 1) for part in parts]
-        pieces = self.divide(op, goal)
+    def _pieces(self, whole: _Piece, target: Target) -> list[_Piece]:
+        goal = whole.goal
+        op = python.apart(self, rules.with_readable_scans(self, whole.op, goal.for_sql()), goal)
+        if self.calls_python(op):
+            pieces = python.divide(self, op, goal)
+        elif target.streams and is_long_scan(op, goal):
+            parts = self.divide(op, replace(goal.for_sql(), parts=_STREAM_FANOUT))
+            return [_Piece(whole.part, part, replace(goal, parts=1), is_final=len(parts) == 1) for part in parts]
+        else:
+            goal = _in_small_pieces(op, goal.for_sql()) if target.persists else goal.for_sql()
+            pieces = [(piece, goal) for piece in self.divide(op, goal)]
         if target.is_single and len(pieces) > 1:
-            pieces = [self.store_each(pieces, goal)]
-        return [_Piece(prune(piece, op.columns), goal) for piece in pieces]
+            stored = self.store_each([piece for piece, _ in pieces], goal)
+            pieces = [(stored, goal.for_sql())]
+        return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
 
     def _job(self, op: Op, needs: Needs) -> Job:
-        sql, base = render(op, needs), self._base
-        return replace(
-            base,
-            sql=sql,
-            inputs={**base.inputs, **needs.inputs},
-            stamps=tuple(needs.stamps),
-        )
+        sql = render(op, needs)
+        environment = self._environment if reads_catalog(op) else replace(self._environment, databases=())
+        job = Job(sql, ToRows(), environment, inputs=needs.inputs, stamps=tuple(needs.stamps), tuning=dialect.RUNNING)
+        for own in (below.job for below in op.walk() if isinstance(below, Opaque) and below.job):
+            job = replace(job, parameters=own.parameters or job.parameters, inputs={**own.inputs, **job.inputs})
+            job = replace(job, tuning={})
+        return job
 
     def _submit(self, piece: _Piece, stage: Stage, target: Target) -> tuple[int, Future[Result | Failure]]:
         op, goal, needs = piece.op, piece.goal, Needs()
         job = target.deliver(sized(self._job(op, needs), op, goal), op, goal)
-        memory = stage.predicted_bytes
-        return self._execution.submit(job, stage, memory=memory, reads=needs.shards, repeatable=is_repeatable(op))
+        # Persisted data outlives the statement, and so the tables that it was made from.
+        repeatable = is_repeatable(op) and not (self.execution.is_kept and job.environment.databases)
+        return self.execution.submit(job, stage, cpus=goal.threads, reads=needs.shards, repeatable=repeatable)
+
+
+class Rehearsal(Stages):
+    """Runs nothing. It notes what would be stored, and goes on with estimates of that."""
+
+    runs = False
+
+    def __init__(self, state: State, execution: Execution) -> None:
+        super().__init__(state, execution)
+        self.noted: list[tuple[Sequence[Op], Buckets | None]] = []
+
+    def _shards(
+        self, ops: Sequence[Op], goal: Goal, types: Mapping[str, Type], buckets: Buckets | None, persists: bool
+    ) -> list[list[Shard]]:
+        self.noted.append((ops, buckets))
+        count = buckets.count if buckets else 1
+
+        def estimate(op: Op) -> Shard:
+            rows = math.ceil(shape(op).rows / count)
+            return Shard(0, (rows,) * count, {name: int(rows * count * shape(op).width([name])) for name in types})
+
+        return [[estimate(op)] for op in ops]
 
 
 def _for_the_wire(name: str, column_type: Type) -> str:
@@ -178,32 +249,27 @@ def _for_the_wire(name: str, column_type: Type) -> str:
     return value if wire == column_type.name else f"CAST({value} AS {wire})"
 
 
+def _in_small_pieces(op: Op, goal: Goal) -> Goal:
+    if goal.forced or not pipeline_scan(op):
+        return goal
+    return replace(goal, parts=max(goal.parts, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE))))
+
+
+def reads_catalog(op: Op) -> bool:
+    return any(isinstance(o, Opaque) or (isinstance(o, Scan) and o.source.in_catalog) for o in op.walk())
+
+
 def sized(job: Job, op: Op, goal: Goal) -> Job:
     """The job with batches and threads that suit the width of its rows."""
-    rows = int(min(122_880, max(1, _BATCH_BYTES / (shape(op).width() + 1))))
+    rows = shape(op).batch_rows()
     return replace(
         job,
         output_rows=min(rows, goal.batch_rows or rows),
         input_rows=goal.batch_rows,
         most_threads=max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1))),
-        frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and _unsplit(op))),
+        frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and unsplit(op))),
     )
 
 
 def is_long_scan(op: Op, goal: Goal) -> bool:
     return not goal.forced and pipeline_scan(op) is not None and replace(goal, parts=3).parts_for(op) > 2
-
-
-def describe_stage(number: int, op: Op, pieces: int, goal: Goal) -> Stage:
-    top = op
-    while isinstance(top, (*ROW_WISE, Whole, Union)):
-        top = top.inputs[0]
-    predicted = plan_need(op).total(goal.threads) * goal.scale
-    is_unknown = goal.failures or any(isinstance(below, Opaque) for below in op.walk())
-    predicted = max(predicted, goal.capacity) if is_unknown else predicted
-    return Stage(number, top.label, pieces, int(predicted), _unsplit(op))
-
-
-def _unsplit(op: Op) -> tuple[tuple[str, str], ...]:
-    marked = (below for below in op.walk() if isinstance(below, Whole | Opaque))
-    return tuple(((o.child if isinstance(o, Whole) else o).label, o.reason) for o in marked)

@@ -9,25 +9,37 @@ import glob
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from millpond.cluster.runtime import Runtime
 from millpond.engine.execution import Execution
 from millpond.engine.locks import ReadWriteLock
 from millpond.errors import QueryError
+from millpond.plan.calls import python_calls
 from millpond.plan.columns import fixed_width
 from millpond.plan.duck import dialect
 from millpond.plan.duck.statements import table_strings
+from millpond.plan.operators import Op
 from millpond.plan.sources import ipc
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.registry import Registry
 from millpond.storage.stamps import stamp
-from millpond.tasks import Database, Environment, IpcInput, Job, Output, Result, Row, ToRows, ToTypes
-
-if TYPE_CHECKING:
-    from millpond.engine.analysis import Analysis
+from millpond.tasks import Database, Environment, IpcInput, Job, Output, Parameters, Result, Row, ToRows, ToTypes
 
 _ROWS = ToRows()
+
+
+class Recent:
+    """The values that were put last. Safe for threads, since the mapping is replaced and never changed."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._values: Mapping[str, object] = {}
+
+    def get(self, key: str) -> object:
+        return self._values.get(key)
+
+    def put(self, key: str, value: object) -> None:
+        self._values = dict([*self._values.items(), (key, value)][-self._count :])
 
 
 class State:
@@ -42,10 +54,11 @@ class State:
         self._environment = Environment("", databases=(own,))
         #: Rises with every statement that could change how a query is planned.
         self.version = 0
-        self.functions = dialect.BUILT_IN
+        #: Those of DuckDB and its loaded extensions.
+        self.built_in = dialect.BUILT_IN
         self.has_collations = False
         #: The latest analyses of queries without parameters, by their text.
-        self.analyses: dict[str, Analysis] = {}
+        self.analyses = Recent(32)
         #: The Arrow files that views refer to.
         self.arrow_paths: set[str] = set()
 
@@ -55,14 +68,22 @@ class State:
         version = self.version if self.runtime.config.workers == 1 else None
         return replace(self._environment, folder=os.getcwd(), version=version)
 
+    @property
+    def functions(self) -> dialect.Functions:
+        own = {function.name for function in self._environment.functions}
+        return replace(self.built_in, volatile=self.built_in.volatile | own)
+
+    def calls_python(self, op: Op) -> bool:
+        return bool(python_calls(op, {function.name for function in self._environment.functions}))
+
     def change(self, environment: Environment) -> None:
         if environment.settings != self._environment.settings:
             self.registry.forget()
         self._environment = environment
         self.version += 1
 
-    def execution(self) -> Execution:
-        return Execution(self.runtime, self._database_files)
+    def execution(self, text: str = "") -> Execution:
+        return Execution(self.runtime, self._database_files, text)
 
     def job(self, sql: str, output: Output = _ROWS, *, catalog: bool = True) -> Job:
         return Job(sql, output, self.environment if catalog else replace(self.environment, databases=()))
@@ -74,7 +95,12 @@ class State:
     def ask(self, sql: str, output: Output = _ROWS, *, catalog: bool = False) -> Sequence[Row]:
         return self.answer(self.job(sql, output, catalog=catalog)).rows
 
-    def arrow_tables(self, text: str) -> Mapping[str, Ipc]:
+    def text_job(self, text: str, parameters: Parameters | None) -> tuple[Job, Mapping[str, Ipc]]:
+        """A job that runs the user's own text, and the Arrow files that it reads."""
+        arrow = self._arrow_tables(text)
+        return replace(self.job(text), parameters=parameters, inputs={n: t.input for n, t in arrow.items()}), arrow
+
+    def _arrow_tables(self, text: str) -> Mapping[str, Ipc]:
         """The Arrow IPC files that a statement or a view may read, by the name that they go by there."""
         tables = {path: self._arrow_table(path) for path in named_arrow_paths(text)}
         for path in self.arrow_paths - set(tables):
@@ -85,7 +111,11 @@ class State:
         return tables
 
     def _arrow_table(self, pattern: str) -> Ipc:
-        paths = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True)) or [pattern]
+        return self.arrow_files(
+            [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True)) or [pattern]
+        )
+
+    def arrow_files(self, paths: Sequence[str]) -> Ipc:
         files = tuple(map(stamp, paths))
         first = replace(self.job("FROM rows", ToTypes(), catalog=False), inputs={"rows": IpcInput((paths[0],))})
         schema = self.answer(first).rows

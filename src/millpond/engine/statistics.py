@@ -51,7 +51,7 @@ class Statistics:
                     figures.tasks += 1
                     figures.rows += event.rows
                     figures.seconds = round(event.time - self._began[event.stage], 3)
-                    figures.peak_bytes = max(figures.peak_bytes, event.peak_bytes)
+                    figures.peak_bytes = max(figures.peak_bytes, event.measured.peak_bytes)
             case TaskEnded(cause=Cause.MEMORY | Cause.CRASH | Cause.LOST):
                 self._retries += 1
             case MemorySampled():

@@ -2,26 +2,30 @@
 
 import contextlib
 import os
+import signal
 import sys
 import threading
 
-from millpond.processes import parent_channel
+from millpond.processes import parent_channel, parent_terminal
 
 
 def _end_with_parent(pipe: int) -> None:
     os.read(pipe, 1)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)  # its group is its own, and holds any processes that a function has started
 
 
 def main() -> None:
     threading.stack_size(256 * 1024)
     threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
+    threading.stack_size(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a query that reads /dev/stdin would wait on that pipe for ever
     # If the kernel must kill something, let it be this, not the worker with its data or the user's program.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
-    # pyarrow and DuckDB load these whenever they are installed: 50 MiB of the user's limit that SQL never needs.
-    sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
+    if os.environ.pop("MILLPOND_RUNS_PYTHON", None):
+        sys.stdout = sys.stderr = parent_terminal()
+    else:  # pyarrow and DuckDB load these whenever they are installed: 50 MiB of the limit that SQL never needs
+        sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]
 
     from millpond.executor.run import Executor
 
@@ -32,10 +36,7 @@ def main() -> None:
             payload, grant = channel.recv()
         except EOFError:
             os._exit(0)
-        outcome = executor.run(payload, grant)
-        if executor.is_sound:
-            executor.release_memory()
-        channel.send((outcome, executor.is_sound))
+        channel.send(executor.run(payload, grant))
 
 
 main()

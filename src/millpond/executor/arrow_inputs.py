@@ -1,6 +1,7 @@
 """Feeding Arrow data to DuckDB: shards, IPC files and unpacked Parquet."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
@@ -27,6 +28,8 @@ class ArrowSource(ArrowScanSource):
         super().__init__(None)
         self._schema, self._read, self._count, self._most_rows = schema, read, count, most_rows or _MOST_ROWS
         self.error: Exception | None = None
+        #: What reading has cost so far.
+        self.seconds, self.size = 0.0, 0
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
@@ -42,9 +45,14 @@ class ArrowSource(ArrowScanSource):
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
+            began = time.perf_counter()
             for batch in self._read():
+                self.seconds += time.perf_counter() - began
+                self.size += batch.get_total_buffer_size()
                 for start in range(0, batch.num_rows, self._most_rows):
                     yield batch.slice(start, self._most_rows)
+                del batch
+                began = time.perf_counter()
         except Exception as error:
             self.error = error
             raise

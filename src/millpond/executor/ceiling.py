@@ -26,27 +26,57 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "PYTHONFAULTHANDLER": "1",
 }
+#: Further ones where users' Python runs. The first tells the executor so.
+PYTHON_ENVIRONMENT = {
+    "MILLPOND_RUNS_PYTHON": "1",
+    "PYTHONHASHSEED": "0",
+    "_RJEM_MALLOC_CONF": "retain:false,dirty_decay_ms:200,muzzy_decay_ms:0",
+    "POLARS_MAX_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 _process = psutil.Process()
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_UNBOUNDED = resource.getrlimit(resource.RLIMIT_DATA)
+# Elsewhere the limit ignores mmap, and the worker's watch stands alone.
+_HAS_CEILING = sys.platform == "linux"
 
 
 @contextlib.contextmanager
 def ceiling(size: int) -> Iterator[None]:
-    if sys.platform != "linux":  # elsewhere the limit ignores mmap, and the worker's watch stands alone
-        yield
-        return
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = size + _process.memory_info().data - resident_bytes()
-    resource.setrlimit(resource.RLIMIT_DATA, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+    refit(size)
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+        lift()
+
+
+def refit(size: int) -> None:
+    """Set the ceiling, allowing for what is mapped and idle now."""
+    if _HAS_CEILING:
+        limit, hard = size + _process.memory_info().data - resident_bytes(), _UNBOUNDED[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (limit if hard == resource.RLIM_INFINITY else min(limit, hard), hard))
+
+
+def lift() -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, _UNBOUNDED)
 
 
 def resident_bytes() -> int:
     return anonymous_bytes(_process)
+
+
+def forget_peak() -> None:
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+
+
+def freed_since_peak() -> int:
+    """How far memory has fallen from its highest point since `forget_peak`; 0 where the kernel does not say."""
+    with contextlib.suppress(OSError), open("/proc/self/status") as status:
+        peak, now = (int(line.split()[1]) for line in status if line.startswith(("VmHWM:", "VmRSS:")))
+        return (peak - now) * 1024
+    return 0
 
 
 def trim_heap() -> None:

@@ -12,7 +12,10 @@ from millpond.tasks import Cause, Failure, Job, TaskError
 
 # DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
 _DISK = re.compile(r"max_temp_directory_size|No space left on device|Disk quota exceeded|File too large")
-_MEMORY = re.compile(r"Out of Memory Error|bad_alloc|alloc of size \d+ failed|Cannot allocate memory|Allocation fail")
+_MEMORY = re.compile(
+    r"Out of Memory Error|bad_alloc|alloc of size \d+ failed|[Cc]an(not|'t) allocate memory|Allocation fail"
+    r"|can't start new thread|failed to map segment"
+)
 # Errors from the libraries that decode files match this, or lack DuckDB's heading altogether.
 _DAMAGE = re.compile(
     r"^(IO|Invalid) Error|TProtocol|(?i:thrift|compress|parquet|gzip|zstd|snappy|corrupt|out of buffer)"
@@ -32,6 +35,12 @@ def with_file_names(failure: Failure, job: Job) -> Failure:
         return failure
     named = ", ".join(paths[:_MOST_NAMED]) + f" or {len(paths) - _MOST_NAMED} more" * (len(paths) > _MOST_NAMED)
     return replace(failure, message=f"while reading {named}: {failure.message}")
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """For an exception of users' code, whose libraries each have a way of saying so."""
+    is_library_error = isinstance(error, RuntimeError | OSError | ImportError | duckdb.Error)
+    return isinstance(error, MemoryError) or (is_library_error and bool(_MEMORY.search(str(error))))
 
 
 def classify(error: Exception) -> Failure:

@@ -2,19 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from inspect import Parameter, Signature
+from typing import Any
 
 import duckdb
 
 from millpond.sqltext import identifier, literal
-from millpond.tasks import Database, Environment
+from millpond.tasks import Database, Environment, SqlFunction
 
 # Current between jobs, so that the session's own database can be attached under DuckDB's usual name, `memory`.
 _IDLE_DATABASE = "millpond_idle"
 
 
 class Kernel:
-    def __init__(self) -> None:
+    def __init__(self, wrap: Callable[[SqlFunction], Callable[..., Any]]) -> None:
+        self._wrap = wrap
         self._connect()
 
     def _connect(self) -> None:
@@ -26,6 +29,7 @@ class Kernel:
             f"ATTACH ':memory:' AS {_IDLE_DATABASE}; USE {_IDLE_DATABASE}; DETACH memory"
         )
         self._settings: tuple[str, ...] = ()
+        self._functions: set[SqlFunction] = set()
         self._limits: dict[str, str] = {}
         self._attached: Environment | None = None
         self._tuned: dict[str, str] = {}
@@ -40,11 +44,28 @@ class Kernel:
         if environment.settings[: len(self._settings)] != self._settings:
             self.connection.close()
             self._connect()
+        for function in self._functions - set(environment.functions):
+            self.connection.remove_function(function.name)
+            self._functions.remove(function)
+        for function in set(environment.functions) - self._functions:
+            self._create(function)
         for statement in environment.settings[len(self._settings) :]:
             self.tune({})
             self._untuned.clear()
             self.execute(statement)
             self._settings += (statement,)
+
+    def _create(self, function: SqlFunction) -> None:
+        # With side effects, or DuckDB would call it while planning, and drop or repeat calls as it likes.
+        options: dict[str, Any] = {"type": "arrow" if function.takes_arrays else "native", "null_handling": "special"}
+        parameters: Any = None if function.parameters is None else [*map(self.connection.sqltype, function.parameters)]
+        returns = self.connection.sqltype(function.returns)
+        call = self._wrap(function)
+        if parameters is not None:  # DuckDB counts them
+            names = [Parameter(f"value{index}", Parameter.POSITIONAL_ONLY) for index in range(len(parameters))]
+            call.__dict__["__signature__"] = Signature(names)
+        self.connection.create_function(function.name, call, parameters, returns, side_effects=True, **options)
+        self._functions.add(function)
 
     def limit(self, limits: Mapping[str, str]) -> None:
         """Set the limits that Millpond owns."""

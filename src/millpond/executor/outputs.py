@@ -7,12 +7,14 @@ import duckdb
 from duckdb import _seam
 
 from millpond.errors import QueryError
+from millpond.executor.functions import Functions
 from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
 from millpond.storage.text import record_starts
 from millpond.tasks import (
     Grant,
     Job,
+    Parameters,
     Result,
     Row,
     ToArrow,
@@ -20,8 +22,10 @@ from millpond.tasks import (
     ToFiles,
     ToRecordStarts,
     ToRows,
+    ToSample,
     ToShard,
     ToTypes,
+    ToValue,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +40,7 @@ def buffer_bytes(job: Job, grant: Grant) -> int:
     return min(16 * MiB, grant.memory // 24) if isinstance(job.output, ToShard) and job.output.buckets > 1 else 0
 
 
-def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Result:
+def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant, functions: Functions) -> Result:
     match output := job.output:
         case ToRows():
             return _reply(connection.execute(job.sql, job.parameters).fetchall())
@@ -50,20 +54,30 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
             return _reply([(exported,)])
         case ToRecordStarts():
             return Result(tuple((start,) for start in record_starts(output)))
+        case ToSample():
+            from millpond.executor.python import sample
+
+            rows = stream(connection, job.sql, job.parameters, job.output_rows)
+            return Result(((sample(connection, functions, output.call, rows, job.input_rows),),))
+        case ToValue():
+            from millpond.executor.python import value
+
+            return _reply([(value(functions, output),)], "what the function returned")
         case ToShard():
             from millpond.storage.shards import write_shard
 
-            with _stream(connection, job) as reader:  # while it is open, the connection can do nothing else
+            with stream(connection, job.sql, job.parameters, job.output_rows) as reader:
                 return write_shard(reader, output.buckets, grant, buffer_bytes(job, grant))
         case ToArrow():
             folder = _attempt_folder(output.folder, grant)
             if not job.environment.writes:
-                reader = _stream(connection, job)
+                reader = stream(connection, job.sql, job.parameters, job.output_rows)
             elif (relation := connection.sql(job.sql, params=job.parameters)) is not None:
                 reader = relation.to_arrow_reader(job.output_rows)
             else:  # a statement that returns nothing
                 return Result(folder=folder)
-            return Result(row_count=_write_stream(reader, os.path.join(folder, "rows.arrow")), folder=folder)
+            count = _write_stream(reader, os.path.join(folder, "rows.arrow"), output.most_bytes)
+            return Result(row_count=count, folder=folder)
         case ToFiles():
             folder = _attempt_folder(output.folder, grant)
             statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"
@@ -71,9 +85,14 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> Re
             return Result(row_count=first[0][0] if first and isinstance(first[0][0], int) else 0, folder=folder)
 
 
-def _stream(connection: duckdb.DuckDBPyConnection, job: Job) -> "pa.RecordBatchReader":
-    """What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query."""
-    return _seam.submit(connection, job.sql, job.parameters, "stream", job.output_rows).arrow_reader()  # type: ignore[arg-type]
+def stream(
+    connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters | None, rows: int
+) -> "pa.RecordBatchReader":
+    """What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query.
+
+    While it is open, the connection can do nothing else.
+    """
+    return _seam.submit(connection, sql, parameters, "stream", rows).arrow_reader()  # type: ignore[arg-type]
 
 
 def _bind(connection: duckdb.DuckDBPyConnection, job: Job) -> duckdb.DuckDBPyRelation:
@@ -84,9 +103,9 @@ def _bind(connection: duckdb.DuckDBPyConnection, job: Job) -> duckdb.DuckDBPyRel
         raise
 
 
-def _reply(rows: list[Row]) -> Result:
+def _reply(rows: list[Row], what: str = "a value needed for planning") -> Result:
     if sum(len(value) for row in rows for value in row if isinstance(value, str | bytes)) > _LARGEST_REPLY:
-        raise QueryError(f"a value needed for planning is larger than {format_size(_LARGEST_REPLY)}")
+        raise QueryError(f"{what} is larger than {format_size(_LARGEST_REPLY)}")
     return Result(tuple(rows), len(rows))
 
 
@@ -104,12 +123,14 @@ def _attempt_folder(parent: str, grant: Grant) -> str:
     return folder
 
 
-def _write_stream(reader: "pa.RecordBatchReader", path: str) -> int:
+def _write_stream(reader: "pa.RecordBatchReader", path: str, most_bytes: int | None) -> int:
     import pyarrow as pa
 
     count = 0
-    with reader, pa.ipc.new_stream(path, reader.schema) as writer:
+    with reader, pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
             count += batch.num_rows
+            if most_bytes is not None and file.tell() > most_bytes:
+                break
     return count

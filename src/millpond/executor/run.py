@@ -1,27 +1,27 @@
 """One attempt, from its grant to its outcome."""
 
 import contextlib
+import gc
 import os
 import pickle
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import duckdb
 
+from millpond.config import EXECUTOR_BYTES
 from millpond.errors import QueryError
 from millpond.executor.ceiling import ceiling, resident_bytes, trim_heap
 from millpond.executor.failures import classify, with_file_names
+from millpond.executor.functions import Functions
+from millpond.executor.inputs import Inputs, calls_in
 from millpond.executor.kernel import Kernel
 from millpond.executor.outputs import buffer_bytes, produce
+from millpond.executor.profile import Profiler
 from millpond.sizes import MiB
-from millpond.sqltext import identifier, literal
 from millpond.storage import stamps
-from millpond.storage.text import copy_range
-from millpond.tasks import Cause, Failure, Grant, Job, Result, TaskError, TextInput, ToArrow, ToShard
-
-if TYPE_CHECKING:
-    from millpond.executor.arrow_inputs import ArrowSource
+from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, ToArrow, ToShard, ToValue
 
 # Below this, returning freed memory after a task is not worth its milliseconds.
 _RESTING_BYTES = 44 * MiB
@@ -29,70 +29,68 @@ _RESTING_BYTES = 44 * MiB
 
 class Executor:
     def __init__(self) -> None:
-        self._kernel = Kernel()
-        self._sources: list[ArrowSource] = []
-        #: False after a failure that may have left the heap or the database in a bad state.
-        self.is_sound = True
+        self._functions = Functions()
+        self._kernel = Kernel(self._functions.for_sql)
+        self._started_bytes = 0
 
-    def run(self, payload: bytes, grant: Grant) -> Result | Failure:
-        job = None
+    def run(self, payload: bytes, grant: Grant) -> Reply:
+        functions, job, is_sound = self._functions, None, True
+        inputs = Inputs(functions, grant)
+        outcome: Result | Failure
         try:
             job = pickle.loads(payload)
-            return self._attempt(job, grant)
+            inputs.profiler = Profiler(grant.folder, is_on=job.profiles)
+            outcome = self._attempt(job, grant, inputs)
         except Exception as error:
-            failure = classify(next((source.error for source in self._sources if source.error), error))
+            outcome = functions.failure or classify(inputs.error or error)
             broken = isinstance(error, duckdb.FatalException | duckdb.InternalException)
-            self.is_sound = not broken and failure.cause in (Cause.QUERY, Cause.LOST)
-            return with_file_names(failure, job) if job else failure
-        finally:
-            self._sources.clear()
+            is_sound = not broken and outcome.cause in (Cause.QUERY, Cause.LOST)
+            outcome = with_file_names(outcome, job) if job and outcome.exception is None else outcome
+        measured = replace(inputs.measured(), functions=tuple(functions.rows), profile=inputs.profiler.profile())
+        del inputs
+        if is_sound or functions.rows:
+            self._release_memory(is_sound)
+        leaked = functions.leaked_bytes()
+        outcome = functions.explained(outcome, leaked) if isinstance(outcome, Failure) else outcome
+        resting = max(EXECUTOR_BYTES, self._started_bytes, functions.resting_bytes)
+        return Reply(outcome, replace(measured, leaked_bytes=leaked), is_sound, resting)
 
-    def release_memory(self) -> None:
-        if resident_bytes() > _RESTING_BYTES:
-            self._kernel.release_memory()
+    def _release_memory(self, is_sound: bool) -> None:
+        if self._functions.rows and not is_sound:
+            gc.collect()
+        if resident_bytes() > max(_RESTING_BYTES, self._started_bytes + 8 * MiB):
+            with contextlib.suppress(duckdb.Error):
+                self._kernel.release_memory()
             trim_heap()
 
-    def _attempt(self, job: Job, grant: Grant) -> Result:
-        kernel = self._kernel
+    def _attempt(self, job: Job, grant: Grant, inputs: Inputs) -> Result:
+        kernel, calls = self._kernel, calls_in(job)
+        codes = [call.code for call in calls] + [function.code for function in job.environment.functions]
+        self._functions.begin(grant.ceiling, [job.output.code] if isinstance(job.output, ToValue) else codes)
         kernel.adopt(job.environment)
-        kernel.limit(_limits(job, grant))
-        kernel.tune({**job.tuning, **_tuning(job)})
+        kernel.limit(_limits(job, grant, shares=bool(calls)))
+        kernel.tune({**job.tuning, **_input_tuning(job)} if calls else _tuning(job))
         if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
             import_module("millpond.storage.shards" if isinstance(job.output, ToShard) else "pyarrow")
+        if job.needs_python:
+            python = import_module("millpond.executor.python")
+            for call in calls:
+                python.preload(call)
+            self._started_bytes = self._started_bytes or resident_bytes()
         stamps.verify(job.stamps)
         try:
             with (
-                self._inputs(job, grant),
+                inputs.views(kernel.connection, job.views),
+                inputs.files(kernel.connection, job.inputs, job),
                 kernel.attached(job.environment),
                 ceiling(grant.ceiling),
-                self._once(job),
+                inputs.functions(kernel.connection, job.inputs, job),
             ):
-                return produce(kernel.connection, job, grant)
+                kernel.tune(_tuning(job))  # only now, since functions get the Arrow types that users know
+                with self._once(job), inputs.profiler.watching(kernel.connection):
+                    return produce(kernel.connection, job, grant, self._functions)
         finally:
             stamps.verify(job.stamps)  # a changed file also explains any error in reading it
-
-    @contextlib.contextmanager
-    def _inputs(self, job: Job, grant: Grant) -> Iterator[None]:
-        connection = self._kernel.connection
-        with contextlib.ExitStack() as undo:
-            for name, query in job.views.items():
-                self._kernel.execute(f"CREATE TEMP VIEW {identifier(name)} AS {query}")
-                undo.callback(self._kernel.execute, f"DROP VIEW temp.main.{identifier(name)}")
-            for name, source in job.inputs.items():
-                if isinstance(source, TextInput):
-                    if source.stop - source.start > grant.disk:
-                        raise TaskError(Failure(Cause.DISK, "a slice of a text file passed the disk budget"))
-                    path = os.path.join(grant.folder, name)
-                    copy_range(source, path)
-                    self._kernel.execute(f"SET VARIABLE {identifier(name)} = {literal(path)}")
-                    undo.callback(self._kernel.execute, f"RESET VARIABLE {identifier(name)}")
-                else:
-                    from millpond.executor.arrow_inputs import arrow_source
-
-                    self._sources.append(arrow_source(source, grant, job.input_rows))
-                    connection.register(name, self._sources[-1])
-                    undo.callback(connection.unregister, name)
-            yield
 
     @contextlib.contextmanager
     def _once(self, job: Job) -> Iterator[None]:
@@ -117,11 +115,12 @@ class Executor:
             raise
 
 
-def _limits(job: Job, grant: Grant) -> dict[str, str]:
+def _limits(job: Job, grant: Grant, *, shares: bool) -> dict[str, str]:
+    """DuckDB `shares` the task's memory with a function that is called on batches."""
     threads = 1 if job.frugal else min(grant.threads, job.most_threads or grant.threads)
     # Arrow batches on their way in and out are outside DuckDB's accounts.
     outside = 3 * buffer_bytes(job, grant) + (16 * MiB if job.inputs or isinstance(job.output, ToShard) else 0)
-    memory = max(grant.memory - outside, grant.memory // 2) * (0.75 if job.frugal else 1)
+    memory = max(grant.memory - outside, grant.memory // 2) * (0.5 if shares else 0.75 if job.frugal else 1)
     return {
         "threads": str(threads),
         "memory_limit": f"{_rounded_down(memory)}B",
@@ -137,12 +136,15 @@ def _rounded_down(size: float) -> int:
     return whole >> step << step
 
 
+def _input_tuning(job: Job) -> dict[str, str]:
+    """Filters and joins would gather small batches into large ones again."""
+    return {"enable_caching_operators": "false"} if job.input_rows else {}
+
+
 def _tuning(job: Job) -> dict[str, str]:
-    tuning = {}
+    tuning = {**job.tuning, **_input_tuning(job)}
     if isinstance(job.output, ToShard):
         # Version 1.5 keeps small decimals in 8 bytes, but makes blobs views, which cannot be regrouped cheaply.
         tuning["arrow_output_version"] = "1.5" if job.output.narrow_decimals else "1.0"
         tuning["arrow_lossless_conversion"] = "true"
-    if job.input_rows:  # or filters and joins gather the small batches into large ones again
-        tuning["enable_caching_operators"] = "false"
     return tuning

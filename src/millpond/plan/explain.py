@@ -1,5 +1,7 @@
 """A plan as text: its stages, their pieces and their memory, as predicted before anything runs."""
 
+from collections.abc import Sequence
+
 from millpond.plan.functions import is_mergeable
 from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Aggregate, Join, Limit, Op, Opaque, Project, Shared, Sort, Union, Window
@@ -8,35 +10,38 @@ from millpond.plan.split.goal import Goal
 from millpond.sizes import format_size
 
 
-def explain(op: Op, goal: Goal) -> str:
-    return _Explainer(op, goal).text()
+def explain(partitions: Sequence[Op], goal: Goal, earlier: Sequence[tuple[Sequence[Op], int]] = ()) -> str:
+    """`earlier` has the partitions of what is stored first, each with the number of buckets that it goes into."""
+    blocks: list[str] = []
+    is_whole = True
+    for ops, buckets in (*earlier, (partitions, 1)):
+        explainer = _Explainer(ops[0], goal, blocks)
+        explainer.stage(ops[0])
+        is_whole &= explainer.is_whole
+        blocks[-1] += f"\n  ... and alike for the rest of {len(ops)} partitions" * (len(ops) > 1)
+        blocks[-1] += f"\n  ... shuffled into {buckets} partitions" * (buckets > 1)
+    footer = f"Each task has {format_size(goal.capacity)} and {_count(goal.threads, 'thread')}."
+    return "\n".join([*blocks, footer + " Piece counts are settled from real sizes as stages finish." * (not is_whole)])
 
 
 class _Explainer:
-    def __init__(self, root: Op, goal: Goal) -> None:
-        self._root, self._goal = root, goal
+    def __init__(self, root: Op, goal: Goal, blocks: list[str]) -> None:
+        self._goal, self._blocks = goal, blocks
         self._own = dict(needs(root))
-        self._is_whole = goal.is_met_by(root)
+        self.is_whole = goal.is_met_by(root)
         self._stages: dict[Op, int] = {}
-        self._blocks: list[str] = []
 
-    def text(self) -> str:
-        self._stage(self._root)
-        footer = f"Each task has {format_size(self._goal.capacity)} and {_count(self._goal.threads, 'thread')}."
-        later = "" if self._is_whole else " Piece counts are settled from real sizes as stages finish."
-        return "\n".join([*self._blocks, footer + later])
-
-    def _stage(self, op: Op) -> int:
+    def stage(self, op: Op) -> int:
         if op not in self._stages:
             lines: list[str] = []
             members: list[Op] = []
             self._describe(op, 1, lines, members)
             state = sum(self._own[member].state for member in members if member in self._own)
             cut = next((member for member in members if self._way(member)), None)
-            pieces = self._goal.count(cut, state) if cut else 1 if self._is_whole else self._goal.parts_for(op)
+            pieces = self._goal.count(cut, state) if cut else 1 if self.is_whole else self._goal.parts_for(op)
             memory = state / (pieces if cut else 1) + plan_need(op).buffers * self._goal.threads
             spills = ", part of it spilled" if memory > self._goal.capacity else ""
-            self._stages[op] = number = len(self._stages) + 1
+            self._stages[op] = number = len(self._blocks) + 1
             head = f"Stage {number}: {_count(pieces, 'piece')}, predicted memory {format_size(memory)} each{spills}"
             self._blocks.append("\n".join([head, *lines]))
         return self._stages[op]
@@ -51,15 +56,15 @@ class _Explainer:
             lines.append(f"{'  ' * depth}{op.label}  ({', '.join(facts)})")
             depth += 1
         for child in op.inputs:
-            is_stored = not self._is_whole and (way or isinstance(op, Shared | Opaque))
+            is_stored = not self.is_whole and (way or isinstance(op, Shared | Opaque))
             if is_stored and plan_need(child).state:
-                lines.append(f"{'  ' * depth}rows of stage {self._stage(child)}")
+                lines.append(f"{'  ' * depth}rows of stage {self.stage(child)}")
             else:
                 self._describe(child, depth, lines, members)
 
     def _way(self, op: Op) -> str | None:
         goal = self._goal
-        if self._is_whole or op not in self._own or isinstance(op, Limit | Union | Shared):
+        if self.is_whole or op not in self._own or isinstance(op, Limit | Union | Shared):
             return None
         if not self._own[op].state or (not goal.forced and goal.holds(self._own[op].state, 0.5)):
             return None

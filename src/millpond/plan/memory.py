@@ -8,6 +8,7 @@ from millpond.plan.expressions import Expr
 from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES
 from millpond.plan.operators import (
     Aggregate,
+    Apply,
     Call,
     Filter,
     Join,
@@ -72,19 +73,17 @@ def needs(op: Op) -> Iterator[tuple[Op, Need]]:
 
 def plan_need(op: Op) -> Need:
     """All state is counted as if it were held at once, but only the largest scan's buffers: scans take turns."""
-    if "need" not in op.notes:
-        each = list(needs(op))
-        scans = max((need.buffers for o, need in each if isinstance(o, Scan)), default=0)
-        op.notes["need"] = sum((need for o, need in each if not isinstance(o, Scan)), Need(buffers=scans))
-    found: Need = op.notes["need"]
-    return found
+    return op.noted("need", _plan_need)
+
+
+def _plan_need(op: Op) -> Need:
+    each = list(needs(op))
+    scans = max((need.buffers for o, need in each if isinstance(o, Scan)), default=0)
+    return sum((need for o, need in each if not isinstance(o, Scan)), Need(buffers=scans))
 
 
 def own_need(op: Op) -> Need:
-    if "own" not in op.notes:
-        op.notes["own"] = _own_need(op)
-    found: Need = op.notes["own"]
-    return found
+    return op.noted("own", _own_need)
 
 
 def _own_need(op: Op) -> Need:
@@ -100,6 +99,8 @@ def _own_need(op: Op) -> Need:
             return _evaluation([op.condition], below)
         case Unnest():
             return _evaluation(op.lists.values(), below)
+        case Apply() if op.keys:
+            return Need(_sorted(below, 2 * below.width(op.keys)))
         case Aggregate():
             return _aggregate(op, below)
         case Window():
@@ -165,7 +166,8 @@ def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> Need:
     if call.function in QUANTILES:
         return need + Need(groups * 48, rows * sum(values) * 2 + groups * 32)
     if call.function in KEEPS_ALL:
-        return need + Need(groups * 32, rows * sum(values) * (2.2 if call.function == "list" else 1.5) + groups * 80)
+        growth = {"list": 2.2, "string_agg": 2.8}.get(call.function, 1.5)  # their buffers double as they fill
+        return need + Need(groups * 32, rows * sum(values) * growth + groups * 80)
     if call.function in ("approx_quantile", "reservoir_quantile", "approx_top_k"):
         return need + Need(groups * 16, min(rows * 32, groups * 20_000) + groups * 256)
     if call.function in ("min", "max", *PICKS):  # a long value lies outside the group's row, where it cannot spill

@@ -1,13 +1,17 @@
 """The operators. All are frozen, and compared by identity. Keys and arguments are plain columns or constants."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from millpond.plan.columns import Column
 from millpond.plan.expressions import Expr, column, sql
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.simple import Range
+from millpond.tasks import FunctionCall, Job
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -89,9 +93,15 @@ class Op:
         return self.inputs[0].columns
 
     @cached_property
-    def notes(self) -> dict[str, Any]:
-        """Where estimates are remembered, so that they die with the operator and keep no stored data alive."""
+    def _notes(self) -> dict[str, Any]:
         return {}
+
+    def noted(self, key: str, work_out: Callable[[Self], _T]) -> _T:
+        """Remembered here, so that it dies with the operator and keeps no stored data alive."""
+        if key not in self._notes:
+            self._notes[key] = work_out(self)
+        found: _T = self._notes[key]
+        return found
 
     @property
     def label(self) -> str:
@@ -164,6 +174,28 @@ class Lateral(Op):
 
     def _columns(self) -> tuple[str, ...]:
         return (*self.child.columns, *self.outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Op):
+    """A Python function over batches of rows, or over each group of `keys`."""
+
+    child: Op
+    call: FunctionCall
+    #: The name under which the function sees each column.
+    arguments: tuple[tuple[str, str], ...]
+    #: In the order of the call's schema.
+    outputs: Mapping[str, Column]
+    keys: tuple[str, ...] = ()
+    #: Rows out for each row in.
+    growth: float = 1
+
+    def _columns(self) -> tuple[str, ...]:
+        return tuple(self.outputs)
+
+    @property
+    def label(self) -> str:
+        return f"Python ({self.call.code.name})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -311,6 +343,8 @@ class Opaque(Op):
     reason: str
     parts: tuple[Op, ...] = ()
     names: tuple[str, ...] = ()
+    #: If the text is the user's own, the job that has its parameters and Arrow files.
+    job: Job | None = None
 
     @property
     def inputs(self) -> tuple[Op, ...]:

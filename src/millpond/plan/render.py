@@ -1,10 +1,12 @@
 """Operators back to SQL."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from millpond.plan.expressions import fresh
+from millpond.plan.expressions import Type, fresh
 from millpond.plan.operators import (
     Aggregate,
+    Apply,
     Bound,
     Call,
     Filter,
@@ -23,8 +25,13 @@ from millpond.plan.operators import (
     Unnest,
     Whole,
     Window,
+    sort_key,
 )
-from millpond.plan.sources.base import Needs, select_list
+from millpond.plan.shapes import shape
+from millpond.plan.sources.base import Needs, select_list, stand_in
+from millpond.plan.sources.simple import positional
+from millpond.sqltext import identifier
+from millpond.tasks import FunctionInput
 
 _JOINS = {
     "inner": "JOIN",
@@ -65,6 +72,8 @@ class _Renderer:
                 function = op.function.render() + " WITH ORDINALITY" * op.with_ordinality
                 table = f"({self.query(op.child)}), {function} AS {fresh()}({', '.join(op.outputs)})"
                 return f"SELECT {select_list(op.columns)} FROM {table}"
+            case Apply():
+                return self._apply(op)
             case Aggregate():
                 return self._aggregate(op)
             case Window():
@@ -91,6 +100,19 @@ class _Renderer:
             case Whole():
                 return self.query(op.child)
         raise TypeError(op)
+
+    def _apply(self, op: Apply) -> str:
+        types = dict(zip(positional(len(op.outputs)), (Type(name) for _, name in op.call.schema), strict=True))
+        if self._needs.types_only:
+            return stand_in(dict(zip(op.outputs, types, strict=True)), types)
+        inner = replace(self._needs, inputs={})
+        items = [f"{column} AS {identifier(name)}" for name, column in op.arguments]
+        items += [sort_key([SortKey(key) for key in op.keys]).sql] if op.keys else []
+        query = f"SELECT {', '.join(items)} FROM ({render(op.child, inner)})"
+        query += f" ORDER BY {len(items)} ASC" if op.keys else ""
+        table = self._needs.add(FunctionInput(query, inner.inputs, op.call, shape(op.child).batch_rows()))
+        values = (f"{t.cast(field)} AS {name}" for name, (field, t) in zip(op.outputs, types.items(), strict=True))
+        return f"SELECT {', '.join(values)} FROM {table} AS source({', '.join(types)})"
 
     def _aggregate(self, op: Aggregate) -> str:
         calls = [f"{_call(c)} AS {name}" for name, c in op.calls.items()]

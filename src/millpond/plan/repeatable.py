@@ -5,6 +5,7 @@ from millpond.plan.functions import ORDER_FREE
 from millpond.plan.operators import (
     ROW_WISE,
     Aggregate,
+    Apply,
     Call,
     Filter,
     Join,
@@ -60,7 +61,7 @@ def _repeats(op: Op) -> bool:
                 c.function in _RANKS or (_is_exact(c, op.child) and (not c.frame or c.frame.unit != "ROWS"))
                 for c in op.calls.values()
             )
-    return not isinstance(op, Limit | Opaque)
+    return not isinstance(op, Limit | Opaque | Apply)
 
 
 def _is_exact(call: Call, child: Op) -> bool:

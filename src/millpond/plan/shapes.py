@@ -9,6 +9,7 @@ from millpond.plan.expressions import conjunction
 from millpond.plan.functions import PICKS
 from millpond.plan.operators import (
     Aggregate,
+    Apply,
     Call,
     Filter,
     Join,
@@ -23,6 +24,7 @@ from millpond.plan.operators import (
     Window,
 )
 
+_BATCH_BYTES = 2 << 20
 _RETURNS_AN_INPUT = PICKS | {"min", "max", "median", "quantile_disc", "mode"}
 _RETURNS_AN_INPUT |= {"lag", "lead", "first_value", "last_value", "nth_value"}
 
@@ -39,6 +41,10 @@ class Shape:
     def bytes(self) -> float:
         return self.rows * self.width()
 
+    def batch_rows(self) -> int:
+        """How many of these rows go into an Arrow batch."""
+        return int(min(122_880, max(1, _BATCH_BYTES / (self.width() + 1))))
+
     def domain(self, names: Iterable[str]) -> float:
         """How many combinations these columns draw from."""
         columns = [self.columns[name] for name in names]
@@ -49,10 +55,7 @@ class Shape:
 
 
 def shape(op: Op) -> Shape:
-    if "shape" not in op.notes:
-        op.notes["shape"] = _shape(op)
-    found: Shape = op.notes["shape"]
-    return found
+    return op.noted("shape", _shape)
 
 
 def _shape(op: Op) -> Shape:
@@ -75,6 +78,8 @@ def _shape(op: Op) -> Shape:
         case Lateral():
             elements = max(describe(op.function, below.columns).elements, UNKNOWN_ELEMENTS / 2)
             return Shape(below.rows * elements, {**below.columns, **dict.fromkeys(op.outputs, Column(HANDLE))})
+        case Apply():
+            return Shape(below.rows * op.growth, op.outputs)
         case Aggregate():
             return _aggregate(op, below)
         case Window():

@@ -33,6 +33,6 @@ def place(task: Task, workers: Iterable[WorkerState]) -> tuple[WorkerState, int,
     """
     for worker in sorted(workers, key=lambda w: (-w.free_cpus, w.id)):
         cpus, need = min(task.cpus, worker.cpus), min(task.memory, worker.memory)
-        if cpus <= worker.free_cpus and need <= worker.free_memory:
+        if task.worker in (None, worker.id) and cpus <= worker.free_cpus and need <= worker.free_memory:
             return worker, cpus, max(need, min(worker.free_memory, worker.memory * cpus // worker.cpus))
     return None

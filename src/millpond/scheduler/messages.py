@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from millpond.events import Event, Stage
 from millpond.tasks import Failure, Result
-from millpond.worker.messages import Order, Report
+from millpond.worker.messages import Holdings, Order, Report
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Task:
     repeatable: bool = True
     #: Other scratch files that it writes.
     files: tuple[str, ...] = ()
+    #: If it runs users' Python, the variables that its executor must have been started with.
+    python: tuple[tuple[str, str], ...] | None = None
+    #: The one worker that may run it.
+    worker: int | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,14 @@ class WorkerSaid:
     report: Report
 
 
-Message = Submit | Release | EndQuery | WorkerJoined | WorkerLeft | WorkerSaid
+@dataclass(frozen=True)
+class Survey:
+    """Ask each worker what it holds."""
+
+    id: int
+
+
+Message = Submit | Release | EndQuery | Survey | WorkerJoined | WorkerLeft | WorkerSaid
 
 
 @dataclass(frozen=True)
@@ -88,4 +99,17 @@ class QueryEnded:
     query: int
 
 
-Instruction = Send | Resolve | QueryEnded | Event
+@dataclass(frozen=True)
+class Lost:
+    """A task has needed this shard, which is gone and cannot be made again."""
+
+    shard: int
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    id: int
+    workers: Mapping[int, Holdings]
+
+
+Instruction = Send | Resolve | QueryEnded | Lost | Surveyed | Event

@@ -4,24 +4,27 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from millpond.events import MemorySampled, Stage, StageUpdated, TaskEnded, TaskStarted
+from millpond.events import MemorySampled, QueryFinished, Stage, StageUpdated, TaskEnded, TaskStarted
 from millpond.scheduler.admission import WorkerState, place
 from millpond.scheduler.messages import (
     EndQuery,
     Instruction,
+    Lost,
     Message,
     QueryEnded,
     Release,
     Resolve,
     Send,
     Submit,
+    Survey,
+    Surveyed,
     Task,
     WorkerJoined,
     WorkerLeft,
     WorkerSaid,
 )
 from millpond.tasks import Cause, Failure, Result
-from millpond.worker.messages import Drop, Ended, Run, Stop, Usage
+from millpond.worker.messages import Describe, Drop, Ended, Holdings, Run, Stop, Usage
 
 # Deaths and lost inputs that one task may suffer. They are rarely its own fault, but a task that kills every
 # executor it meets must not go on for ever.
@@ -57,7 +60,8 @@ class Scheduler:
         self._records: dict[int, Record] = {}
         self._waiting: deque[int] = deque()
         self._readers: Counter[int] = Counter()  # unfinished tasks that read each shard
-        self._stages: dict[int, dict[int, Stage]] = {}  # by query
+        self._stages: dict[int, dict[int, tuple[Stage, frozenset[int]]]] = {}  # by query, each with those it reads
+        self._surveys: dict[int, dict[int, Holdings | None]] = {}
         self._ending: set[int] = set()
         self._now = 0.0
         self._out: list[Instruction] = []
@@ -73,6 +77,11 @@ class Scheduler:
             case EndQuery(query):
                 self._ending.add(query)
                 self._stop([r for r in self._records.values() if r.task.query == query], Cause.CANCELLED, "cancelled")
+            case Survey(number):
+                self._surveys[number] = dict.fromkeys(self._workers)
+                self._out += [Send(worker, Describe(number)) for worker in self._workers]
+            case WorkerSaid(worker, Holdings() as holdings) if holdings.survey in self._surveys:
+                self._surveys[holdings.survey][worker] = holdings
             case WorkerJoined(worker, cpus, memory):
                 self._workers[worker] = WorkerState(worker, cpus, memory)
             case WorkerLeft(worker, reason):
@@ -84,6 +93,8 @@ class Scheduler:
         self._dispatch()
         for query in sorted(self._ending):
             self._forget_if_idle(query)
+        for number in list(self._surveys):
+            self._answer_if_complete(number)
         return self._out
 
     def check(self) -> None:
@@ -98,11 +109,15 @@ class Scheduler:
     def _submit(self, task: Task) -> None:
         record = self._records[task.id] = Record(task, task.repeatable)
         stages = self._stages.setdefault(task.query, {})
-        if task.stage and stages.get(task.stage.id) != task.stage:
-            stages[task.stage.id] = task.stage
-            self._out.append(StageUpdated(self._now, task.stage))
-        for shard, by_position in task.reads.items():
-            self._records[shard].repeatable &= not by_position
+        producers = [self._records[shard] for shard in task.reads if shard in self._records]
+        if stage := task.stage:
+            known = stages.get(stage.id)
+            inputs = frozenset(p.task.stage.id for p in producers if p.task.stage).union(known[1] if known else ())
+            if known != (stage, inputs):
+                stages[stage.id] = stage, inputs
+                self._out.append(StageUpdated(self._now, stage, task.query, tuple(sorted(inputs))))
+        for producer in producers:
+            producer.repeatable &= not task.reads[producer.task.id]
         self._enqueue(record)
 
     def _enqueue(self, record: Record) -> None:
@@ -116,9 +131,14 @@ class Scheduler:
     def _dispatch(self) -> None:
         passed: set[int] = set()
         while record := next((self._records[task] for task in self._waiting if task not in passed), None):
-            missing = [self._records[shard] for shard in record.task.reads if self._records[shard].path is None]
-            if any(not producer.repeatable for producer in missing):
+            producers = [self._records.get(shard) for shard in record.task.reads]  # None once its query has ended
+            missing = [producer for producer in producers if producer and producer.path is None]
+            if record.task.worker is not None and record.task.worker not in self._workers:
                 self._waiting.remove(record.task.id)
+                self._conclude(record, Failure(Cause.CRASH, "the worker that was to run it is gone"))
+            elif not all(producers) or any(not p.repeatable or p.task.query in self._ending for p in missing):
+                self._waiting.remove(record.task.id)
+                self._out += [Lost(producer.task.id) for producer in missing if not producer.repeatable]
                 self._conclude(record, Failure(Cause.LOST, "intermediate data was lost, and cannot be made again"))
                 passed.clear()  # whatever waited for this one now fails too
             elif missing:
@@ -128,6 +148,8 @@ class Scheduler:
                         self._enqueue(producer)
             elif placed := place(record.task, self._workers.values()):
                 self._start(record, *placed)
+            elif record.task.worker is not None:
+                passed.add(record.task.id)
             else:
                 return  # smaller tasks do not overtake, or a large one might never start
 
@@ -138,7 +160,9 @@ class Scheduler:
         worker.running[task.id] = cpus, memory
         locations = {shard: str(self._records[shard].path) for shard in task.reads}
         need = min(task.memory, memory)
-        run = Run(task.id, record.attempt, task.payload, cpus, memory, need, task.stores, locations, task.files)
+        run = Run(
+            task.id, record.attempt, task.payload, cpus, memory, need, task.stores, locations, task.files, task.python
+        )
         self._out.append(Send(worker.id, run))
         if task.stage:
             self._out.append(TaskStarted(self._now, task.stage.id, task.id, record.attempt, worker.id))
@@ -154,10 +178,13 @@ class Scheduler:
         outcome = record.verdict or ended.outcome
         if stage := record.task.stage:
             cause, result = (outcome.cause, Result()) if isinstance(outcome, Failure) else (None, outcome)
-            figures = result.row_count, result.stored_bytes, ended.peak_bytes
-            self._out.append(TaskEnded(self._now, stage.id, ended.task, ended.attempt, cause, *figures))
+            message = outcome.message if isinstance(outcome, Failure) else ""
+            figures = result.row_count, result.stored_bytes, ended.measured
+            self._out.append(
+                TaskEnded(self._now, stage.id, ended.task, ended.attempt, worker, cause, message, *figures)
+            )
         if isinstance(outcome, Failure) and outcome.cause in (Cause.CRASH, Cause.LOST):
-            if outcome.shard is not None:
+            if outcome.shard in self._records:
                 self._drop(self._records[outcome.shard])
             record.mishaps += 1
             if record.mishaps < MOST_MISHAPS:
@@ -175,7 +202,10 @@ class Scheduler:
             self._out.append(Resolve(record.task.id, outcome))
         self._readers.subtract(record.task.reads.keys())
         for shard in (*record.task.reads, record.task.id):
-            self._drop_if_unused(self._records[shard])
+            if shard in self._records:
+                self._drop_if_unused(self._records[shard])
+            elif not self._readers[shard]:
+                del self._readers[shard]
 
     def _drop_if_unused(self, record: Record) -> None:
         if record.is_released and self._readers[record.task.id] <= 0:
@@ -199,18 +229,26 @@ class Scheduler:
         for task in list(self._workers[worker].running):
             self._attempt_ended(worker, Ended(task, self._records[task].attempt, Failure(Cause.CRASH, reason)))
         spilled = self._workers.pop(worker).spilled_bytes
-        self._out.append(MemorySampled(self._now, worker, 0, 0, 0, 0, spilled))
+        self._out.append(MemorySampled(self._now, worker, 0, 0, 0, 0, 0, 0, spilled))
         for record in self._records.values():
             if record.worker == worker:
                 record.path = None
 
     def _usage(self, worker: int, usage: Usage) -> None:
-        figures = usage.used, usage.peak, usage.managed, usage.disk, usage.spilled
-        self._out.append(MemorySampled(self._now, worker, *figures))
+        stages = ((self._records[task].task.stage, size) for task, size in usage.by_task if task in self._records)
+        by_stage = tuple((stage.id, size) for stage, size in stages if stage)
+        figures = usage.limit, usage.used, usage.peak, usage.managed, usage.managed_on_disk, usage.disk, usage.spilled
+        self._out.append(MemorySampled(self._now, worker, *figures, by_stage))
         self._workers[worker].disk_bytes, self._workers[worker].spilled_bytes = usage.disk, usage.spilled
         if sum(w.disk_bytes for w in self._workers.values()) > self._disk_budget:
             running = [self._records[task] for w in self._workers.values() for task in w.running]
             self._stop([r for r in running if r.task.stage], Cause.DISK, "scratch files passed the disk budget")
+
+    def _answer_if_complete(self, survey: int) -> None:
+        answers = {worker: held for worker, held in self._surveys[survey].items() if worker in self._workers}
+        if all(answers.values()):
+            del self._surveys[survey]
+            self._out.append(Surveyed(survey, {worker: held for worker, held in answers.items() if held}))
 
     def _forget_if_idle(self, query: int) -> None:
         records = [record for record in self._records.values() if record.task.query == query]
@@ -219,7 +257,10 @@ class Scheduler:
                 if record.path is not None and record.worker in self._workers:
                     self._workers[record.worker].disk_bytes = 0  # stale until its next report
                 self._drop(record)
-                del self._records[record.task.id], self._readers[record.task.id]
-            self._stages.pop(query, None)
+                del self._records[record.task.id]
+                if not self._readers[record.task.id]:
+                    del self._readers[record.task.id]
+            if self._stages.pop(query, None):
+                self._out.append(QueryFinished(self._now, query))
             self._ending.remove(query)
             self._out.append(QueryEnded(query))

@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import weakref
 from pathlib import Path
 
 from millpond.errors import ConfigError
@@ -13,12 +14,14 @@ from millpond.storage.publish import abandon
 _PREFIX = "millpond-session-"
 # The lock file marks a folder as Millpond's own. A later layout gets a new name, so that neither sweeps the other.
 _LOCK = "owner-v1.lock"
+_DATABASE_HEADER_BYTES = 3 * 4096
 
 
 class Scratch:
     """Held by a lock that the kernel releases when the process ends, however it ends."""
 
     def __init__(self, root: Path) -> None:
+        self._kept: list[object] = []
         try:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
             _sweep(root)
@@ -31,6 +34,14 @@ class Scratch:
 
     def new_folder(self, prefix: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.path))
+
+    def tie(self, folder: Path, owner: object) -> None:
+        """Have one of its folders deleted when nothing refers to `owner` any more."""
+        weakref.finalize(owner, _remove_own, folder, os.getpid()).atexit = False
+
+    def keep(self, owner: object) -> None:
+        """Keep what is tied to `owner` for as long as the session lasts."""
+        self._kept.append(owner)
 
     def remember(self, staging: Path) -> None:
         """Have a staging folder, which lies beside its output, cleaned up with this one."""
@@ -52,6 +63,11 @@ def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def _remove_own(folder: Path, process: int) -> None:
+    if os.getpid() == process:  # a forked child must leave its parent's files alone
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def folder_bytes(folder: str | Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
@@ -59,6 +75,12 @@ def folder_bytes(folder: str | Path) -> int:
             with contextlib.suppress(FileNotFoundError):  # its task is still running
                 total += os.lstat(os.path.join(parent, name)).st_size
     return total
+
+
+def trim_database(path: str, block_bytes: int) -> None:
+    """Cut a checkpointed DuckDB file after the blocks that it knows of."""
+    if not os.path.exists(f"{path}.wal") and os.path.getsize(path) > _DATABASE_HEADER_BYTES + block_bytes:
+        os.truncate(path, _DATABASE_HEADER_BYTES + block_bytes)
 
 
 def _sweep(root: Path) -> None:

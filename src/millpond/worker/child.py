@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from millpond.executor.ceiling import ENVIRONMENT
-from millpond.processes import anonymous_bytes, spawn
+from millpond.executor.ceiling import ENVIRONMENT, PYTHON_ENVIRONMENT
+from millpond.processes import anonymous_bytes, descendants, proportional_bytes, spawn
 from millpond.storage.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant
 from millpond.worker.messages import Run
@@ -28,12 +28,14 @@ class Attempt:
 
 
 class Child:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, number: int, lane: int, python: tuple[tuple[str, str], ...] | None) -> None:
+        """`python` is None for an executor that runs only SQL."""
+        self.folder, self.number, self.lane, self.python = folder, number, lane, python
         self._log = folder.with_suffix(".log")
         folder.mkdir()
+        environment = ENVIRONMENT if python is None else {**ENVIRONMENT, **PYTHON_ENVIRONMENT, **dict(python)}
         with self._log.open("wb") as log:
-            self._process, self.channel = spawn("millpond.executor", ENVIRONMENT, log)
+            self._process, self.channel = spawn("millpond.executor", environment, log)
         self._probe = psutil.Process(self._process.pid)
         self.is_ready = False
         self.attempt: Attempt | None = None
@@ -42,6 +44,8 @@ class Child:
     def measure_memory(self) -> int:
         """Its own memory, and that of the shard it is writing."""
         self.memory_bytes = anonymous_bytes(self._probe)
+        if self.python is not None:
+            self.memory_bytes += sum(map(proportional_bytes, descendants(self._process.pid)))
         if self.attempt:
             self.attempt.peak_bytes = max(self.attempt.peak_bytes, self.memory_bytes)
             if self.attempt.memory_file is not None:
@@ -76,7 +80,8 @@ class Child:
         return Failure(Cause.CRASH, f"the executor ended with {how}" + (f": {said}" if said else ""))
 
     def end(self) -> None:
-        self._process.kill()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # with any processes that a user's function started
         self._process.communicate()
         self.channel.close()
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -31,6 +31,10 @@ class Ladder:
         """How much stored data may be in memory while tasks with this total need run."""
         return int(max(0, min(self.target, self._capacity - _NEED_MARGIN * needed)))
 
+    def idle_room(self, share: int, need: int, reserved: int) -> int:
+        """What idle executors may hold beside a starting task, while others have `reserved` of the capacity."""
+        return max(0, self._capacity - reserved - min(share, _NEED_MARGIN * need))
+
     def allowance(self, share: int, need: int, *, stores: bool, managed: int, others: int) -> Allowance:
         """For a task that was given `share` of the capacity.
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import time
 from collections import deque
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -12,10 +13,10 @@ import psutil
 from millpond.config import CLIENT_BYTES, EXECUTOR_BYTES
 from millpond.processes import anonymous_bytes
 from millpond.sizes import MiB, format_size
-from millpond.tasks import Cause, Failure, Grant, Result
+from millpond.tasks import Cause, Failure, Grant, Measurements, Reply, Result
 from millpond.worker.child import Attempt, Child
 from millpond.worker.ladder import Ladder
-from millpond.worker.messages import Drop, Ended, Order, Run, Start, Stop, Usage
+from millpond.worker.messages import Describe, Drop, Ended, Holdings, Order, Run, Start, Stop, Usage
 from millpond.worker.store import Store, shared_path
 
 _BUSY_SECONDS = 0.02
@@ -24,8 +25,9 @@ _IDLE_SECONDS = 0.2
 # A short task's peak would slip between calm readings.
 _YOUNG_SECONDS = 0.5
 _REPORT_SECONDS = 0.2
-# An idle executor above this has leaked or fragmented; a new one costs less than the memory it withholds.
-_LARGEST_IDLE_EXECUTOR = EXECUTOR_BYTES + 28 * MiB
+# An idle executor this far above its resting size has leaked or fragmented; a new one costs less than it withholds.
+_IDLE_SLACK = 28 * MiB
+_KILLED = Measurements(was_killed=True)
 
 
 class OverLimit(Exception):
@@ -44,6 +46,7 @@ class Worker:
         self._waiting: deque[Run] = deque()
         self._fixed = self._used = self._peak = self._spilled = 0
         self._measured = self._reported = 0.0
+        self._limit, self._reported_data = start.config.worker_limit, (0, 0)
 
     def serve(self) -> None:
         """Run until the client closes its channel or dies."""
@@ -73,8 +76,9 @@ class Worker:
     def _running(self) -> list[tuple[Child, Attempt]]:
         return [(child, child.attempt) for child in self._children if child.attempt]
 
-    def _spawn(self) -> None:
-        self._children.append(Child(self._folder / f"executor-{next(self._numbers)}"))
+    def _spawn(self, python: tuple[tuple[str, str], ...] | None = None) -> None:
+        number, lane = next(self._numbers), min(set(range(len(self._children) + 1)) - {c.lane for c in self._children})
+        self._children.append(Child(self._folder / f"executor-{number}", number, lane, python))
 
     def _obey(self, order: Order) -> None:
         match order:
@@ -82,6 +86,8 @@ class Worker:
                 self._waiting.append(order)
             case Drop():
                 self._store.drop(order.path)
+            case Describe():
+                self._client.send(Holdings(order.survey, self._limit, self._measure(), self._store.listing()))
             case Stop():
                 cancelled = Failure(Cause.CANCELLED, "cancelled")
                 for run in [run for run in self._waiting if (run.task, run.attempt) == (order.task, order.attempt)]:
@@ -104,23 +110,28 @@ class Worker:
         if message is None:
             child.is_ready = True
             return
-        outcome, is_sound = message
+        reply: Reply = message
         self._measure()
-        if not is_sound or child.memory_bytes > _LARGEST_IDLE_EXECUTOR:
-            self._replace(child, outcome)
+        if not reply.is_sound or child.memory_bytes > reply.resting_bytes + max(_IDLE_SLACK, reply.resting_bytes // 4):
+            self._replace(child, reply.outcome, reply.measured)
         else:
             child.clear_folder()
-            self._finish(child, outcome)
+            self._finish(child, reply.outcome, reply.measured)
 
-    def _replace(self, child: Child, outcome: Result | Failure, *, respawn: bool = True) -> None:
+    def _replace(
+        self, child: Child, outcome: Result | Failure, measured: Measurements = _KILLED, *, respawn: bool = True
+    ) -> None:
+        self._end(child)
+        self._finish(child, outcome, measured)
+        if respawn and not self._children:
+            self._spawn(child.python)
+
+    def _end(self, child: Child) -> None:
         child.end()
         self._children.remove(child)
         self._measure()
-        self._finish(child, outcome)
-        if respawn and not self._children:
-            self._spawn()
 
-    def _finish(self, child: Child, outcome: Result | Failure) -> None:
+    def _finish(self, child: Child, outcome: Result | Failure, measured: Measurements) -> None:
         attempt, child.attempt = child.attempt, None
         if attempt is None:
             return
@@ -134,7 +145,9 @@ class Worker:
                 os.close(attempt.memory_file)
         self._spilled += attempt.peak_disk_bytes
         self._report()
-        self._client.send(Ended(order.task, order.attempt, outcome, path if stored else None, attempt.peak_bytes))
+        measured = replace(measured, executor=child.number, lane=child.lane, seconds=time.monotonic() - attempt.began)
+        measured = replace(measured, peak_bytes=attempt.peak_bytes, spilled_bytes=attempt.peak_disk_bytes)
+        self._client.send(Ended(order.task, order.attempt, outcome, path if stored else None, measured))
 
     def _start_waiting(self) -> None:
         while self._waiting:
@@ -143,18 +156,32 @@ class Worker:
             # A pause never becomes a stall: with nothing running, waiting would free nothing.
             if self._running() and self._measure() >= self._ladder.pause:
                 return
-            idle = [child for child in self._children if not child.attempt]
-            if not idle:
-                self._spawn()
-            ready = [child for child in idle if child.is_ready]
-            if not ready:
+            child = self._executor_for(order)
+            if not child.is_ready:
                 return
-            self._begin(ready[0], self._waiting.popleft())
+            self._begin(child, self._waiting.popleft())
+
+    def _executor_for(self, order: Run) -> Child:
+        """Python goes where the most is loaded, and SQL where the least. Idle executors stay while there is room."""
+        room = self._ladder.idle_room(order.memory, order.need, sum(a.order.memory for _, a in self._running()))
+        idle = sorted((c for c in self._children if not c.attempt), key=lambda c: (not c.is_ready, c.memory_bytes))
+        if order.python is None:
+            able = [c for c in idle if c.python is None or c.memory_bytes - EXECUTOR_BYTES <= room][:1]
+        else:
+            able = sorted((c for c in idle if c.python == order.python), key=lambda c: c.memory_bytes)[-1:]
+        others = [child for child in idle if child not in able]
+        while others and (sum(c.memory_bytes for c in others) > room or len(others) > self._config.threads_per_worker):
+            self._end(others.pop())
+        if not able:
+            self._spawn(order.python)
+        return able[0] if able else self._children[-1]
 
     def _begin(self, child: Child, order: Run) -> None:
         for path in order.locations.values():
             self._store.touch(path)
-        others = self._fixed + sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
+        # A task with only a share of the worker leaves the rest to the other executors, whether or not they run yet.
+        idle = sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
+        others = self._fixed + (idle if order.memory >= self._config.capacity else 0)
         allowed = self._ladder.allowance(
             order.memory, order.need, stores=order.stores, managed=self._store.memory_bytes, others=others
         )
@@ -192,7 +219,8 @@ class Worker:
         if self._used >= ladder.spill:
             store.spill(store.memory_bytes - (self._used - ladder.target))
         store.spill(ladder.target)
-        if self._running() and time.monotonic() - self._reported >= _REPORT_SECONDS:
+        is_news = self._running() or self._reported_data != (store.memory_bytes, store.disk_bytes)
+        if is_news and time.monotonic() - self._reported >= _REPORT_SECONDS:
             self._report()
 
     def _kill(self) -> None:
@@ -202,10 +230,14 @@ class Worker:
             child, _ = max(running, key=lambda pair: pair[0].memory_bytes - pair[1].grant.memory)
             held = format_size(child.memory_bytes)
             self._replace(child, Failure(Cause.MEMORY, f"the executor was killed at {held}, to keep the limit"))
+        elif self._children and not self._store.memory_bytes:  # a function has left a thread that goes on allocating
+            self._end(max(self._children, key=lambda child: child.memory_bytes))
 
     def _report(self) -> None:
         store = self._store
         disk = store.disk_bytes + sum(child.measure_disk() for child in self._children)
         spilled = self._spilled + store.spilled_bytes + sum(a.peak_disk_bytes for _, a in self._running())
-        self._client.send(Usage(self._used, self._peak, store.memory_bytes, disk, spilled))
+        self._reported_data = store.memory_bytes, store.disk_bytes
+        by_task = tuple((attempt.order.task, child.memory_bytes) for child, attempt in self._running())
+        self._client.send(Usage(self._limit, self._used, self._peak, *self._reported_data, disk, spilled, by_task))
         self._peak, self._reported = 0, time.monotonic()

@@ -1,10 +1,10 @@
 """What a worker is told and what it answers. Every message about a task names the attempt."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from millpond.config import Config
-from millpond.tasks import Failure, Result
+from millpond.tasks import Failure, Measurements, Result
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Run:
     locations: Mapping[int, str]
     #: Other scratch files that it writes, which count against the disk budget.
     files: tuple[str, ...] = ()
+    #: If it runs users' Python, the variables that its executor must have been started with.
+    python: tuple[tuple[str, str], ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,25 +45,44 @@ class Drop:
 
 
 @dataclass(frozen=True)
+class Describe:
+    survey: int
+
+
+@dataclass(frozen=True)
 class Ended:
     task: int
     attempt: int
     outcome: Result | Failure
     #: Where its shard is, if it stored one.
     path: str | None = None
-    peak_bytes: int = 0
+    measured: Measurements = field(default_factory=Measurements)
 
 
 @dataclass(frozen=True)
 class Usage:
     """The fields are those of `events.MemorySampled`."""
 
+    limit: int
     used: int
     peak: int
     managed: int
+    managed_on_disk: int
     disk: int
     spilled: int
+    by_task: tuple[tuple[int, int], ...] = ()
 
 
-Order = Run | Stop | Drop
-Report = Ended | Usage
+@dataclass(frozen=True)
+class Holdings:
+    """The answer to `Describe`."""
+
+    survey: int
+    limit: int
+    used: int
+    #: Each shard's name and size, and whether it is in memory.
+    shards: tuple[tuple[str, int, bool], ...]
+
+
+Order = Run | Stop | Drop | Describe
+Report = Ended | Usage | Holdings

@@ -38,6 +38,10 @@ class Store:
                 os.close(descriptor)
             self._on_disk(path, os.path.getsize(path))
 
+    def listing(self) -> tuple[tuple[str, int, bool], ...]:
+        held = [(os.path.basename(path), size, True) for path, (_, size) in self._memory.items()]
+        return (*held, *((os.path.basename(path), size, False) for path, size in self._disk.items()))
+
     def touch(self, path: str) -> None:
         if path in self._memory:
             self._memory[path] = self._memory.pop(path)

@@ -7,7 +7,7 @@ from millpond.plan.duck.dialect import Functions
 from millpond.plan.duck.expressions import arguments, to_expr
 from millpond.plan.duck.syntax import Node, expression_text, table_text
 from millpond.plan.expressions import Expr
-from millpond.plan.sources import ipc
+from millpond.plan.sources import placeholder
 from millpond.plan.sources.base import Inspector, Source
 from millpond.plan.sources.registry import Registry
 from millpond.plan.sources.simple import Range, ReadOnce
@@ -21,7 +21,7 @@ class Surroundings:
     functions: Functions
     inspector: Inspector
     registry: Registry
-    #: The Arrow tables that stand in the plan as placeholders, by name.
+    #: The tables that stand in the plan as placeholders, by name.
     bound: Mapping[str, Source]
     #: Whether a table or a setting gives strings a collation.
     has_collations: bool
@@ -37,8 +37,8 @@ def function_source(node: Node, around: Surroundings) -> Source:
     if node.get("with_ordinality") != "WITH_ORDINALITY" and args:
         if name in ("range", "generate_series"):
             source = _range(args, inclusive=name == "generate_series")
-        elif name == "repeat_row" and (args[-1].constant or "").startswith(ipc.TAG):
-            source = around.bound.get((args[-1].constant or "").removeprefix(ipc.TAG))
+        elif name == "repeat_row" and (args[-1].constant or "").startswith(placeholder.TAG):
+            source = around.bound.get((args[-1].constant or "").removeprefix(placeholder.TAG))
         elif len(args) == 1 and (patterns := strings(args[0])):
             texts = {option: expression_text(value) for option, value in options.items()}
             declared = declared_types(options)

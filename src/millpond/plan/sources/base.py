@@ -77,6 +77,10 @@ class Source(ABC):
         """About `count` slices, in order."""
         return [self]
 
+    def of_files(self, run: range) -> "Source | None":
+        """The rows of these of its `stamps`, if they can be read by themselves."""
+        return None
+
     def sample(self, blocks: int, rows: int) -> Sequence["Source"]:
         """Up to `blocks` evenly spread slices of about `rows` rows each."""
         return [self]

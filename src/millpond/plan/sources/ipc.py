@@ -1,8 +1,4 @@
-"""Arrow IPC files, which DuckDB cannot read by itself.
-
-While a query is bound, such a table is a view that repeats one row of NULLs as often as the files have rows. DuckDB
-then orders joins by its true size, and the plan reader knows the view by the tag in its last column.
-"""
+"""Arrow IPC files, which DuckDB cannot read by itself."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,13 +6,12 @@ from dataclasses import dataclass, replace
 
 from millpond.plan.columns import Column, fixed_width, of_type, text_width
 from millpond.plan.expressions import Type
-from millpond.plan.sources.base import Needs, Source, balanced_ranges, select_list, stand_in
+from millpond.plan.sources import placeholder
+from millpond.plan.sources.base import Needs, Source, balanced_ranges, stand_in
 from millpond.plan.sources.simple import aliased, positional
-from millpond.sqltext import identifier, literal
 from millpond.tasks import FileStamp, IpcInput
 
 SUFFIXES = (".arrow", ".arrows", ".ipc", ".feather")
-TAG = "millpond source: "
 
 
 @dataclass(frozen=True)
@@ -51,11 +46,7 @@ class Ipc(Source):
         return IpcInput(tuple(file.path for file in self.files), self.part, self.parts)
 
     def placeholder(self, name: str) -> str:
-        nulls = ", ".join(column_type.cast("NULL") for column_type in self._types.values())
-        names = zip(self._types, self.schema, strict=True)
-        items = select_list(f"{field} AS {identifier(column)}" for field, (column, _) in names)
-        table = f"system.main.repeat_row({nulls}, {literal(TAG + name)}, num_rows := {max(1, int(self.rows))})"
-        return f"SELECT {items} FROM {table} AS source({', '.join(self._types)})"
+        return placeholder.view(name, [column for column, _ in self.schema], list(self._types.values()), self.rows)
 
     def column(self, name: str) -> Column:
         type_name = self.schema[int(name.removeprefix("column"))][1]
@@ -76,6 +67,11 @@ class Ipc(Source):
             whole = replace(self, files=files, estimated_rows=self.rows * share / cuts, parts=self.parts * cuts)
             slices += [replace(whole, part=self.part * cuts + cut) for cut in range(cuts)]
         return slices
+
+    def of_files(self, run: range) -> Source | None:
+        files = self.files[run.start : run.stop]
+        share = sum(file.size for file in files) / max(1, sum(file.size for file in self.files))
+        return replace(self, files=files, estimated_rows=self.rows * share)
 
     def sample(self, blocks: int, rows: int) -> Sequence[Source]:
         step = max(1, min(int(self.rows / rows / blocks), 1000))

@@ -68,6 +68,12 @@ class Stored(Source):
             columns[name] = replace(guesses[name], width=width, type=column_type.name)
         return Stored(parts, types, columns)
 
+    @staticmethod
+    def joined(sources: Sequence["Stored"]) -> "Stored":
+        """The rows of each in turn."""
+        widest = {n: max((s.columns[n] for s in sources), key=lambda c: c.width) for n in sources[0].columns}
+        return Stored(tuple(part for source in sources for part in source.parts), sources[0].types, widest)
+
     @property
     def label(self) -> str:
         return "stored rows"

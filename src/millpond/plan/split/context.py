@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from millpond.plan.calls import python_calls
 from millpond.plan.expressions import Type, fresh, sql
 from millpond.plan.operators import Op, Scan, extend, union
 from millpond.plan.prune import prune
@@ -23,8 +24,10 @@ class Buckets:
 
 
 class Context(ABC):
-    def __init__(self, *, has_collations: bool) -> None:
-        self.has_collations = has_collations
+    def __init__(self, functions: frozenset[str]) -> None:
+        #: The names of the Python functions that SQL can call.
+        self.functions = functions
+        self.has_collations = False
         #: A new one for each split by hash, or all rows of one piece would fall into the same piece again.
         self.seeds = itertools.count(1)
 
@@ -42,6 +45,12 @@ class Context(ABC):
 
     @abstractmethod
     def types(self, op: Op) -> Mapping[str, Type]: ...
+
+    def python_calls(self, op: Op) -> list[str]:
+        return python_calls(op, self.functions)
+
+    def calls_python(self, op: Op) -> bool:
+        return bool(self.python_calls(op))
 
     def divide_all(self, ops: Sequence[Op], goal: Goal) -> list[Op]:
         return [piece for op in ops for piece in self.divide(op, goal)]

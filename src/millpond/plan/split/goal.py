@@ -34,6 +34,13 @@ class Goal:
     depth: int = 0
     #: If set, rows must enter each piece in batches no longer than this.
     batch_rows: int | None = None
+    #: How many plans share `parts`, as a frame's partitions do.
+    siblings: int = 1
+    #: For Python: how many such tasks a worker runs side by side, and whether it may be more than one.
+    lanes: int = 1
+    may_share: bool = True
+    #: The most rows that one executor may give to a function.
+    most_rows: int | None = None
 
     @property
     def budget(self) -> float:
@@ -53,6 +60,12 @@ class Goal:
 
     def for_piece(self) -> "Goal":
         return replace(self, parts=1, forced=False, depth=self.depth + 1)
+
+    def for_sql(self) -> "Goal":
+        """For one plan without Python, each of whose tasks has a whole worker."""
+        parts = self.parts if self.forced else math.ceil(self.parts / self.siblings)
+        whole = replace(self, capacity=self.capacity * self.lanes, threads=self.threads * self.lanes, lanes=1)
+        return replace(whole, parts=parts, siblings=1, most_rows=None)
 
     def for_question(self) -> "Goal":
         """For the small queries that rules ask, which must not set off the same rules again."""

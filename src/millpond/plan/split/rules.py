@@ -38,7 +38,7 @@ def divide(context: Context, op: Op, goal: Goal) -> list[Op]:
     if (goal.is_met_by(op) or goal.depth >= _DEEPEST) and not _has_fixed_pieces(op):
         return [op]
     if any(isinstance(below, Shared) for below in op.walk()):
-        return divide(context, prune(_with_shared_stored(context, op, goal, {}), op.columns), goal)
+        return divide(context, prune(with_shared_stored(context, op, goal, {}), op.columns), goal)
     if not goal.forced and (measured := with_unknowns_measured(context, op, goal)) is not op:
         return divide(context, measured, goal)
     if isinstance(op, ROW_WISE):
@@ -108,10 +108,10 @@ def _alone(context: Context, op: Op, goal: Goal) -> Op:
     return op.with_inputs(*(child if pipeline_scan(child) else context.store(child, goal) for child in op.inputs))
 
 
-def _with_shared_stored(context: Context, op: Op, goal: Goal, done: dict[Op, Op]) -> Op:
+def with_shared_stored(context: Context, op: Op, goal: Goal, done: dict[Op, Op]) -> Op:
     """A shared subplan runs once. One that only names columns of a file is cheaper to read again than to store."""
     if op not in done:
-        new = op.with_inputs(*(_with_shared_stored(context, child, goal, done) for child in op.inputs))
+        new = op.with_inputs(*(with_shared_stored(context, child, goal, done) for child in op.inputs))
         if isinstance(new, Shared):
             only_reads = all(_only_renames(below) for below in new.child.walk()) and is_cheap(new.child)
             done[op] = new.child if only_reads else context.store(prune(new.child, new.columns), goal)

@@ -1,0 +1,76 @@
+"""The calls on `millpond` itself. Their session starts on first use, and ends with the program."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
+from typing import TYPE_CHECKING, Any, Literal
+
+from millpond.api.frame import DataFrame
+from millpond.api.session import Session, keepers
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+_sessions: dict[int, Session] = {}
+_lock = threading.Lock()
+
+
+def default_session() -> Session:
+    with _lock:
+        if os.getpid() not in _sessions:
+            _sessions[os.getpid()] = Session()
+        return _sessions[os.getpid()]
+
+
+def sql(text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None, **frames: Any) -> DataFrame:
+    """`Session.sql`, on the session of the frames, or else the default one."""
+    owner = next((frame._session for frame in frames.values() if isinstance(frame, DataFrame)), None)
+    return (owner or default_session()).sql(text, params, **frames)
+
+
+def from_pandas(frame: "pd.DataFrame", partitions: int = 1) -> DataFrame:
+    """`Session.from_pandas`."""
+    return default_session().from_pandas(frame, partitions)
+
+
+def from_arrow(table: Any, partitions: int = 1) -> DataFrame:
+    """`Session.from_arrow`."""
+    return default_session().from_arrow(table, partitions)
+
+
+def from_polars(frame: "pl.DataFrame | pl.LazyFrame", partitions: int = 1) -> DataFrame:
+    """`Session.from_polars`."""
+    return default_session().from_polars(frame, partitions)
+
+
+def from_items(items: Iterable[Any], partitions: int = 1) -> DataFrame:
+    """`Session.from_items`."""
+    return default_session().from_items(items, partitions)
+
+
+def create_function(
+    name: str,
+    function: Callable[..., Any],
+    parameters: Sequence[Any] | None = None,
+    return_type: Any = None,
+    *,
+    type: Literal["native", "arrow"] = "native",
+    null_handling: Literal["default", "special"] = "default",
+) -> None:
+    """`Session.create_function`."""
+    default_session().create_function(name, function, parameters, return_type, type=type, null_handling=null_handling)
+
+
+def wait(*frames: DataFrame | Iterable[DataFrame], timeout: float | None = None) -> None:
+    """Return when the persisted frames are computed, or those that the given frames read.
+
+    Raises what computing one raised, or `TimeoutError` after `timeout` seconds; the work then goes on.
+    """
+    deadline = None if timeout is None else time.monotonic() + timeout
+    for keeper in keepers(frames, only_own=False):
+        if not futures.wait([keeper.future], None if deadline is None else max(0, deadline - time.monotonic())).done:
+            raise TimeoutError(f"a persisted frame was not computed within {timeout} seconds")
+        keeper.rows()

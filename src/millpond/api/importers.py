@@ -1,0 +1,88 @@
+"""Frames from tables in the user's program. Each is copied at once, so later changes to it are not seen."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from millpond.api.partitions import partition_count
+from millpond.errors import QueryError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    from millpond.api.frame import DataFrame
+
+# Rows converted at a time, so that a second copy of the whole table never exists.
+_CHUNK_ROWS = 1 << 18
+
+
+class Importers(ABC):
+    @abstractmethod
+    def _imported(self, schema: "pa.Schema", partitions: Iterable[Iterable["pa.RecordBatch"]]) -> "DataFrame": ...
+
+    def from_arrow(self, table: Any, partitions: int = 1) -> "DataFrame":
+        """From a table, a batch, a dataset, or anything that gives an Arrow stream."""
+        import pyarrow as pa
+
+        count = partition_count(partitions)
+        if isinstance(table, pa.Table):
+            parts = (table.slice(rows.start, len(rows)).to_batches() for rows in _shares(table.num_rows, count))
+            return self._imported(table.schema, parts)
+        stream = table.scanner().to_reader() if hasattr(table, "scanner") else table
+        if not hasattr(stream, "__arrow_c_stream__"):
+            raise QueryError(f"from_arrow takes an Arrow table or stream, not {type(table).__name__}")
+        reader = pa.RecordBatchReader.from_stream(stream)
+        frame = self._imported(reader.schema, [reader])
+        return frame.repartition(count, by_rows=True) if count > 1 else frame
+
+    def from_pandas(self, frame: "pd.DataFrame", partitions: int = 1) -> "DataFrame":
+        """NaN becomes NULL. An index with a name becomes a column, and one without is dropped."""
+        import pandas as pd
+        import pyarrow as pa
+
+        if not isinstance(frame, pd.DataFrame):
+            raise QueryError(f"from_pandas takes a pandas DataFrame, not {type(frame).__name__}")
+        count = partition_count(partitions)
+        has_index = any(level is not None and level not in frame.columns for level in frame.index.names)
+        plain = (frame.reset_index() if has_index else frame).rename(columns=str)
+
+        def batches(rows: range) -> Iterator[pa.RecordBatch]:
+            for start in rows[::_CHUNK_ROWS]:
+                chunk = plain.iloc[start : min(rows.stop, start + _CHUNK_ROWS)]
+                yield from pa.Table.from_pandas(chunk, schema, preserve_index=False, nthreads=1).to_batches()
+
+        try:
+            schema = pa.Schema.from_pandas(plain, preserve_index=False).remove_metadata()
+            return self._imported(schema, map(batches, _shares(len(plain), count)))
+        except (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
+            raise QueryError(f"the pandas frame cannot be converted: {'; '.join(map(str, error.args))}") from None
+
+    def from_polars(self, frame: "pl.DataFrame | pl.LazyFrame", partitions: int = 1) -> "DataFrame":
+        """A lazy frame is collected first."""
+        import polars as pl
+
+        if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+            raise QueryError(f"from_polars takes a Polars frame, not {type(frame).__name__}")
+        return self.from_arrow((frame.collect() if isinstance(frame, pl.LazyFrame) else frame).to_arrow(), partitions)
+
+    def from_items(self, items: Iterable[Any], partitions: int = 1) -> "DataFrame":
+        """From dicts, which need not all have the same keys; or from other values, as the column `item`."""
+        import pyarrow as pa
+
+        rows = list(items)
+        if not rows or not all(isinstance(row, Mapping) for row in rows):
+            rows = [{"item": row} for row in rows]
+        columns = {}
+        for name in dict.fromkeys(key for row in rows for key in row) or ["item"]:
+            try:
+                columns[str(name)] = pa.array([row.get(name) for row in rows])
+            except (TypeError, ValueError, OverflowError) as error:
+                raise QueryError(f"the values of {name!r} have no one type: {error}") from None
+        return self.from_arrow(pa.table(columns), partitions)
+
+
+def _shares(rows: int, count: int) -> list[range]:
+    return [range(*pair) for pair in itertools.pairwise(rows * n // count for n in range(count + 1))]

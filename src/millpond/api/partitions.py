@@ -1,0 +1,82 @@
+"""Verbs that work on partitions, with smallpond's meanings."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from millpond.api.base import FrameBase
+from millpond.engine.partitions import MOST_PARTITIONS, Evenly, Shuffled
+from millpond.engine.relations import Step
+from millpond.errors import QueryError
+from millpond.plan.duck import pivots
+from millpond.plan.duck.statements import Select, read_script
+from millpond.plan.duck.tokens import tokens
+
+
+class Partitions(FrameBase):
+    @property
+    def num_partitions(self) -> int:
+        """1, unless partitions were asked for and only row-wise or partial verbs have followed."""
+        with self._session._live().working():
+            return len(self._query.rehearse()[0].partitions)
+
+    def repartition(self, npartitions: int, hash_by: Any = None, by: Any = None, by_rows: bool = False) -> Self:
+        """Exactly this many partitions.
+
+        Args:
+            hash_by: Columns or expressions. Rows that agree in them share a partition, in every frame.
+            by: A column or expression that gives each row's partition, from 0.
+            by_rows: Equal numbers of rows, in order. With no option, whole files are dealt out if there are enough.
+        """
+        count = partition_count(npartitions)
+        if (hash_by is not None) + (by is not None) + bool(by_rows) > 1:
+            raise QueryError("repartition takes only one of hash_by, by and by_rows")
+        if hash_by is None and by is None:
+            return self._over(Evenly(inputs=(self._relation,), count=count, by_rows=by_rows), self._known)
+        keyed, keys = self._with_keys(by if hash_by is None else hash_by)
+        if by is not None and keys != 1:
+            raise QueryError("repartition takes one expression for by=; several go with hash_by=")
+        table = Shuffled(inputs=(keyed._relation,), count=count, keys=keys, is_hashed=by is None)
+        return self._over(table, self._schema)
+
+    def partial_sql(self, query: str, *others: FrameBase) -> Self:
+        """Run a query on each partition by itself. `{0}` is this frame's, and `{1}` and on are those of the others.
+
+        The frames need the same number of partitions; one that has a single partition is read whole each time.
+        """
+        text = _with_names(query, [self._name, *(frame._name for frame in others)])
+        if pivots.is_open(text):
+            raise QueryError("a PIVOT on each partition needs its values listed, so that all get the same columns")
+        return self._over(Step(sql=text, inputs=self._inputs(others), is_partial=True), self._types(text, *others))
+
+    def partial_sort(self, by: Any, *, descending: bool | Sequence[bool] = False) -> Self:
+        """Sort each partition by itself."""
+        return self.partial_sql(f"FROM {{0}} ORDER BY {self._order(by, descending)}")
+
+    def random_shuffle(self) -> Self:
+        """The same rows in a random order, in as many partitions as before."""
+        count = self.num_partitions
+        dealt = self.repartition(count, by=f"least(floor(random() * {count}), {count - 1})") if count > 1 else self
+        return dealt.partial_sql("FROM {0} ORDER BY random()")
+
+    def _order(self, by: Any, descending: bool | Sequence[bool]) -> str:
+        return ", ".join([by] if isinstance(by, str) else by)
+
+
+def partition_count(count: object) -> int:
+    if isinstance(count, bool) or not hasattr(count, "__index__") or not 1 <= count.__index__() <= MOST_PARTITIONS:
+        raise QueryError(f"the number of partitions must be a whole number from 1 to {MOST_PARTITIONS}, not {count!r}")
+    return int(count.__index__())
+
+
+def _with_names(query: str, names: Sequence[str]) -> str:
+    """Braces in strings, and those of structs, stay as they are."""
+    words = tokens(query)
+    for opening, number, closing in reversed(list(zip(words, words[1:], words[2:], strict=False))):
+        if (opening.text, closing.text) == ("{", "}") and number.text.isdecimal():
+            if int(number.text) >= len(names):
+                raise QueryError(f"the query reads {{{number.text}}}, but was given only {len(names)} frames")
+            query = f"{query[: opening.start]} {names[int(number.text)]} {query[closing.stop :]}"
+    statements = [statement for statement, _ in read_script(query)]
+    if len(statements) != 1 or not isinstance(statements[0], Select):
+        raise QueryError("partial_sql takes one query")
+    return statements[0].query

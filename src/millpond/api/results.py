@@ -1,0 +1,211 @@
+"""Asking a frame for its rows."""
+
+import contextlib
+import html
+import os
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from millpond import machine
+from millpond.api.base import FrameBase
+from millpond.api.extras import require
+from millpond.engine import writing
+from millpond.engine.relations import Step
+from millpond.engine.sinks import ArrowSink, HeldSink
+from millpond.errors import ConfigError, QueryError
+from millpond.sizes import parse_size
+from millpond.storage.publish import Mode
+from millpond.tasks import Result
+from millpond.terminal import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+# How many times their size in Arrow the rows take in each form, with the copies made on the way.
+_AS_ARROW, _AS_FRAME, _AS_DICTS = 1.1, 3, 16
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 10, 80
+
+
+class Results(FrameBase):
+    def explain(self) -> str:
+        """The stages, their pieces and their predicted memory."""
+        with self._session._live().working():
+            return self._query.explain()
+
+    def count(self) -> int:
+        """The number of rows."""
+        ((count,),) = self._then(f"SELECT count(*) FROM {self._name}")._rows()
+        return int(count)
+
+    def take(self, limit: int) -> list[dict[str, Any]]:
+        """The first rows, as dicts."""
+        if not hasattr(limit, "__index__") or limit < 0:
+            raise QueryError(f"take needs a whole number of at least 0, not {limit!r}")
+        return self._then(f"FROM {self._name} LIMIT {int(limit)}").take_all()
+
+    def take_all(self) -> list[dict[str, Any]]:
+        """All rows, as dicts."""
+        rows: list[dict[str, Any]] = self._held(_AS_DICTS).to_pylist()
+        return rows
+
+    def iter_batches(self) -> Iterator["pa.RecordBatch"]:
+        """The rows in order, a few megabytes at a time. Closing the iterator ends the query."""
+        with contextlib.closing(self._streams()) as readers:
+            for reader in readers:
+                yield from reader
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The rows as they are made, for any library that reads Arrow streams."""
+        import pyarrow as pa
+
+        # A consumer may ask for a stream only to see its schema, and the query must not start for that.
+        schema = self._then(f"FROM {self._name} LIMIT 0")._held(_AS_ARROW).schema
+        schema = pa.schema(field.with_name(name) for field, name in zip(schema, self.columns, strict=True))
+        batches = (batch if batch.schema == schema else batch.cast(schema) for batch in self.iter_batches())
+        return pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__(requested_schema)
+
+    def to_arrow(self) -> "pa.Table":
+        """All rows, with the Arrow types that DuckDB gives them. The table is the program's, outside the limit."""
+        return self._held(_AS_ARROW)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """All rows, with the pandas types that DuckDB gives them."""
+        require("pandas", "to_pandas")
+        from millpond.api.pandas import as_pandas
+
+        return as_pandas(self._held(_AS_FRAME), self._query)
+
+    def to_polars(self) -> "pl.DataFrame":
+        require("polars", "to_polars")
+        import polars as pl
+
+        return pl.DataFrame(self._held(_AS_FRAME))
+
+    def compute(self) -> "pd.DataFrame":
+        """Dask's name for `to_pandas`."""
+        return self.to_pandas()
+
+    def write_parquet(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        partition_by: str | Sequence[str] = (),
+        overwrite_partitions: bool = False,
+        compression: str | None = None,
+        file_size: int | str | None = None,
+    ) -> None:
+        """Write one file if `path` ends in `.parquet`; else a folder of parts, whose name order is the row order.
+
+        Nothing appears under `path` until all of it is there. Existing output is an error, unless it is to be
+        replaced (`overwrite`), added to (`append`), or replaced only in the Hive folders that are written
+        (`overwrite_partitions`).
+        """
+        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        self._write(path, "parquet", mode, partition_by, compression, file_size)
+
+    def write_csv(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        partition_by: str | Sequence[str] = (),
+        overwrite_partitions: bool = False,
+        compression: str | None = None,
+        file_size: int | str | None = None,
+    ) -> None:
+        """As `write_parquet`, for `.csv` with a header."""
+        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        self._write(path, "csv", mode, partition_by, compression, file_size)
+
+    def write_json(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        partition_by: str | Sequence[str] = (),
+        overwrite_partitions: bool = False,
+        compression: str | None = None,
+        file_size: int | str | None = None,
+    ) -> None:
+        """As `write_parquet`, for `.jsonl`: one object on each line."""
+        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        self._write(path, "json", mode, partition_by, compression, file_size)
+
+    def _repr_html_(self) -> str:
+        """In a notebook: the first rows, which runs as much of the query as they need."""
+        table = self._then(f"FROM {self._name} LIMIT {_SHOWN_ROWS + 1}")._held(_AS_DICTS)
+        head = "".join(f"<th>{_cell(name)}<br><small>{_cell(kind)}</small></th>" for name, kind in self._schema)
+        rows = list(zip(*(values.to_pylist() for values in table.columns), strict=True))
+        body = "".join(f"<tr>{''.join(f'<td>{_cell(v)}</td>' for v in row)}</tr>" for row in rows[:_SHOWN_ROWS])
+        count = f"the first {_SHOWN_ROWS} rows" if len(rows) > _SHOWN_ROWS else f"{len(rows)} rows"
+        return f"<table><caption>{count}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _then(self, sql: str) -> "Results":
+        """As `_derive`, for a query that cannot be wrong."""
+        return self._over(Step(sql=sql, inputs=(self._relation,)), None)
+
+    def _held(self, factor: float) -> "pa.Table":
+        import pyarrow as pa
+
+        with self._session._live().working(), writing.results_folder(self._query) as folder:
+            results = self._query.collect(HeldSink(folder, int(machine.free_for_this_process() / factor)))
+            return pa.concat_tables(reader.read_all() for reader in _readers(results))
+
+    def _streams(self) -> Generator["pa.RecordBatchReader", None, None]:
+        connection = self._session._live()
+        with (
+            connection.working(),
+            writing.results_folder(self._query) as folder,
+            contextlib.closing(self._query.stream(ArrowSink(folder))) as results,
+        ):
+            for reader in _readers(results):
+                connection.progress.clear()
+                yield reader
+
+    def _write(
+        self,
+        path: str | os.PathLike[str],
+        file_format: str,
+        mode: Mode,
+        partition_by: str | Sequence[str],
+        compression: str | None,
+        file_size: int | str | None,
+    ) -> None:
+        with self._session._live().working():
+            writing.write(
+                self._query,
+                os.fspath(path),
+                file_format,
+                mode,
+                partition_by=[partition_by] if isinstance(partition_by, str) else partition_by,
+                compression=compression,
+                file_size=None if file_size is None else parse_size(file_size, "file size"),
+            )
+
+
+def output_mode(**flags: bool) -> Mode:
+    chosen = [name for name, is_set in flags.items() if is_set]
+    if len(chosen) > 1:
+        raise ConfigError(f"{' and '.join(chosen)} exclude each other")
+    return Mode(chosen[0]) if chosen else Mode.CREATE
+
+
+def _cell(value: object) -> str:
+    text = "NULL" if value is None else printable(str(value)[: _SHOWN_CHARACTERS + 1])
+    return html.escape(text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS))
+
+
+def _readers(results: Iterable[Result]) -> Iterator["pa.RecordBatchReader"]:
+    import pyarrow as pa
+
+    for result in results:
+        with pa.OSFile(os.path.join(str(result.folder), "rows.arrow")) as file:
+            yield pa.ipc.open_stream(file)
+        shutil.rmtree(str(result.folder))

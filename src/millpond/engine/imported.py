@@ -1,0 +1,65 @@
+"""Tables from the user's program. They are copied into scratch files, and so cost none of the memory limit."""
+
+import errno
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from millpond.engine.relations import Table
+from millpond.engine.resolver import Resolver, Rows
+from millpond.engine.state import State
+from millpond.errors import DiskBudgetError, QueryError
+from millpond.plan.expressions import Type, fresh
+from millpond.plan.operators import Scan
+from millpond.plan.sources.ipc import Ipc
+from millpond.plan.sources.simple import positional
+from millpond.sizes import MiB
+
+_BATCH_BYTES = 2 * MiB
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Imported(Table):
+    """One file for each partition."""
+
+    source: Ipc
+    counts: tuple[int, ...]
+
+    def resolve(self, resolver: Resolver) -> Rows:
+        source = self.source
+        fields = {fresh(): field for field in positional(len(source.schema))}
+        files = (replace(source, files=(f,), estimated_rows=n) for f, n in zip(source.files, self.counts, strict=True))
+        names, types = zip(*((name, Type(type_name)) for name, type_name in source.schema), strict=True)
+        return Rows(names, tuple(fields), types, tuple(Scan(part, fields) for part in files), Scan(source, fields))
+
+
+def imported(state: State, schema: pa.Schema, partitions: Iterable[Iterable[pa.RecordBatch]]) -> Imported:
+    if not len(schema):
+        raise QueryError("a frame needs at least one column")
+    folder = state.runtime.scratch.new_folder("frame")
+    try:
+        paths, counts = [], []
+        for number, batches in enumerate(partitions):
+            paths.append(str(folder / f"{number}.arrows"))
+            counts.append(_write(paths[-1], schema, batches))
+        table = Imported(source=replace(state.arrow_files(paths), estimated_rows=sum(counts)), counts=tuple(counts))
+    except BaseException as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskBudgetError(f"out of disk: cannot copy the table into {folder.parent}") from None
+        raise
+    state.runtime.scratch.tie(folder, table)
+    return table
+
+
+def _write(path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    count = 0
+    with pa.ipc.new_stream(path, schema) as writer:
+        for batch in batches:
+            step = max(1, batch.num_rows * _BATCH_BYTES // max(1, batch.nbytes))
+            for start in range(0, batch.num_rows, step):
+                writer.write_batch(batch.slice(start, step))
+            count += batch.num_rows
+    return count

@@ -1,0 +1,151 @@
+"""Users' functions in an executor: loaded once, called with their failures sorted, and watched for leaks."""
+
+import contextlib
+import functools
+import gc
+import os
+import pickle
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from millpond.errors import QueryError
+from millpond.executor import ceiling
+from millpond.executor.failures import lacks_memory
+from millpond.sizes import format_size
+from millpond.tasks import Cause, Code, Failure, SqlFunction, TaskError
+
+# A function that has kept this share of the ceiling is leaking, and that is why memory ran out.
+_LEAK_SHARE = 0.15
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Functions:
+    def __init__(self) -> None:
+        self._loaded: dict[str, Callable[..., Any]] = {}
+        self._settled: set[str] = set()
+        #: The memory of the process once the loaded functions had each been called.
+        self.resting_bytes = 0
+        self.begin(0, ())
+
+    def begin(self, size: int, wanted: Iterable[Code]) -> None:
+        """Start an attempt whose ceiling is `size`. If it brings new functions, the others make room."""
+        self.ceiling = size
+        #: The rows that each function has taken.
+        self.rows: Counter[str] = Counter()
+        #: The first failure. DuckDB keeps only an exception's text.
+        self.failure: Failure | None = None
+        digests = {code.digest for code in wanted}
+        if digests - set(self._loaded) and set(self._loaded) - digests:
+            self._loaded = {digest: function for digest, function in self._loaded.items() if digest in digests}
+            self._settled &= digests
+            gc.collect()
+
+    def load(self, code: Code) -> Callable[..., Any]:
+        """Call under the ceiling. A class is made into its one instance."""
+        if code.digest not in self._loaded:
+            with self.calling(code, 1, settles=False):
+                function, arguments, keywords = self._unpickled(code)
+                if isinstance(function, type):
+                    function = function(*arguments, **keywords)
+                elif arguments or keywords:
+                    function = functools.partial(function, *arguments, **keywords)
+                self._loaded[code.digest] = function
+        return self._loaded[code.digest]
+
+    def _unpickled(self, code: Code) -> Any:
+        """This imports the function's libraries, which map far more than they use, so the ceiling is set after it."""
+        if os.path.getsize(code.path) > self.headroom():
+            raise MemoryError(f"it has captured {format_size(os.path.getsize(code.path))} of values")
+        ceiling.lift()
+        try:
+            with open(code.path, "rb") as file:
+                sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
+                return pickle.load(file)
+        finally:
+            ceiling.refit(self.ceiling)
+
+    def headroom(self) -> int:
+        return self.ceiling - ceiling.resident_bytes()
+
+    @contextlib.contextmanager
+    def calling(self, code: Code, rows: int, *, settles: bool = True) -> Iterator[None]:
+        """Around a call on this many rows or groups."""
+        try:
+            yield
+        except (TaskError, GeneratorExit):
+            raise
+        except BaseException as error:
+            failure = _failure(code, error, rows)
+        else:
+            if settles:
+                self._settle(code)
+            return
+        raise TaskError(failure)  # outside the handler, so that the function's frames are freed
+
+    def _settle(self, code: Code) -> None:
+        if code.digest not in self._settled:
+            self._settled.add(code.digest)
+            self.resting_bytes = ceiling.resident_bytes()
+            ceiling.refit(self.ceiling)
+
+    def for_sql(self, function: SqlFunction) -> Callable[..., Any]:
+        """What DuckDB calls. It loads nothing until then, so binding a query is cheap."""
+        code, skips_nulls = function.code, not function.takes_nulls and not function.takes_arrays
+
+        def call(*arguments: Any) -> Any:
+            if skips_nulls and None in arguments:
+                return None
+            rows = len(arguments[0]) if function.takes_arrays and arguments else 1
+            try:
+                result = self.load(code)(*arguments)
+            except BaseException as error:
+                failure = error.failure if isinstance(error, TaskError) else _failure(code, error, rows)
+            else:
+                self.rows[code.name] += rows
+                self._settle(code)
+                return result
+            self.failure = self.failure or failure
+            raise TaskError(failure)
+
+        return call
+
+    def leaked_bytes(self) -> int:
+        """Ask once the attempt's own memory is freed."""
+        if not self.rows:
+            return 0
+        resident = ceiling.resident_bytes()
+        self.resting_bytes = min(self.resting_bytes, resident)
+        return resident - self.resting_bytes
+
+    def explained(self, failure: Failure, leaked: int) -> Failure:
+        if failure.cause is not Cause.MEMORY or leaked < self.ceiling * _LEAK_SHARE:
+            return failure
+        name, rows = next(iter(self.rows.items()))
+        message = f"{name} had kept {format_size(leaked)} after {rows:,} rows"
+        return replace(failure, message=message, rows_done=rows)
+
+
+def _failure(code: Code, error: BaseException, rows: int) -> Failure:
+    if isinstance(error, QueryError):
+        return Failure(Cause.QUERY, str(error), exception=b"")
+    if lacks_memory(error):
+        return Failure(Cause.MEMORY, f"{type(error).__name__}: {error}".strip(": "), rows_done=0 if rows <= 1 else None)
+    account = traceback.TracebackException.from_exception(error)
+    account.stack[:] = [f for f in account.stack if not f.filename.startswith(_OWN_FILES) and f.name != "__exit__"]
+    text = "".join(account.format()).rstrip()
+    headline = traceback.format_exception_only(error)[0].partition("\n")[0]
+    return Failure(Cause.QUERY, f"the function {code.name} raised {headline}\n\n{text}", exception=_pickled(error))
+
+
+def _pickled(error: BaseException) -> bytes:
+    import cloudpickle
+
+    try:
+        data: bytes = cloudpickle.dumps(error)
+    except Exception:  # the text says it all
+        return b""
+    return data if len(data) < 1 << 20 else b""

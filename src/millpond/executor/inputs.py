@@ -1,0 +1,113 @@
+"""Making an attempt's inputs known to DuckDB, and taking them away again."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from millpond.executor.functions import Functions
+from millpond.executor.outputs import stream
+from millpond.executor.profile import Profiler
+from millpond.sqltext import identifier, literal
+from millpond.storage.text import copy_range
+from millpond.tasks import (
+    Cause,
+    Failure,
+    FunctionCall,
+    FunctionInput,
+    Grant,
+    Input,
+    Job,
+    Measurements,
+    ShardInput,
+    TaskError,
+    TextInput,
+    ToSample,
+)
+
+if TYPE_CHECKING:
+    from millpond.executor.arrow_inputs import ArrowSource
+
+_Connection = duckdb.DuckDBPyConnection
+
+
+def calls_in(job: Job) -> list[FunctionCall]:
+    def within(inputs: Mapping[str, Input]) -> Iterator[FunctionCall]:
+        for source in inputs.values():
+            if isinstance(source, FunctionInput):
+                yield from (*within(source.inputs), source.call)
+
+    return [*within(job.inputs), *([job.output.call] if isinstance(job.output, ToSample) else [])]
+
+
+class Inputs:
+    def __init__(self, functions: Functions, grant: Grant) -> None:
+        self._functions, self._grant = functions, grant
+        self._sources: list[ArrowSource] = []
+        self._stored: list[ArrowSource] = []
+        self.profiler = Profiler(grant.folder, is_on=False)
+
+    @property
+    def error(self) -> Exception | None:
+        """Why the innermost of the failed sources failed."""
+        return next((source.error for source in self._sources if source.error), None)
+
+    def measured(self) -> Measurements:
+        seconds, size = sum(source.seconds for source in self._stored), sum(source.size for source in self._stored)
+        return Measurements(transfer_seconds=seconds, transfer_bytes=size)
+
+    @contextlib.contextmanager
+    def views(self, connection: _Connection, views: Mapping[str, str]) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            for name, query in views.items():
+                _execute(connection, f"CREATE TEMP VIEW {identifier(name)} AS {query}")
+                undo.callback(_execute, connection, f"DROP VIEW temp.main.{identifier(name)}")
+            yield
+
+    @contextlib.contextmanager
+    def files(self, connection: _Connection, inputs: Mapping[str, Input], job: Job) -> Iterator[None]:
+        grant = self._grant
+        with contextlib.ExitStack() as undo:
+            for name, source in inputs.items():
+                if isinstance(source, TextInput):
+                    if source.stop - source.start > grant.disk:
+                        raise TaskError(Failure(Cause.DISK, "a slice of a text file passed the disk budget"))
+                    path = os.path.join(grant.folder, name)
+                    copy_range(source, path)
+                    _execute(connection, f"SET VARIABLE {identifier(name)} = {literal(path)}")
+                    undo.callback(_execute, connection, f"RESET VARIABLE {identifier(name)}")
+                elif not isinstance(source, FunctionInput):
+                    from millpond.executor.arrow_inputs import arrow_source
+
+                    self._register(connection, name, arrow_source(source, grant, job.input_rows), undo)
+                    self._stored += self._sources[-1:] if isinstance(source, ShardInput) else []
+            yield
+
+    @contextlib.contextmanager
+    def functions(self, connection: _Connection, inputs: Mapping[str, Input], job: Job) -> Iterator[None]:
+        """The query that feeds a function streams from a connection of its own, to the same database."""
+        with contextlib.ExitStack() as undo:
+            for name, source in inputs.items():
+                if isinstance(source, FunctionInput):
+                    from millpond.executor.python import function_source, result_schema
+
+                    cursor = undo.enter_context(connection.cursor())
+                    schema = result_schema(cursor, source.call)
+                    undo.enter_context(self.files(cursor, source.inputs, job))
+                    undo.enter_context(self.functions(cursor, source.inputs, job))
+                    undo.enter_context(self.profiler.watching(cursor))
+                    reader = undo.enter_context(stream(cursor, source.sql, None, job.input_rows or source.batch_rows))
+                    rows = function_source(self._functions, source.call, reader, schema, job.input_rows)
+                    self._register(connection, name, rows, undo)
+            yield
+
+    def _register(self, connection: _Connection, name: str, source: "ArrowSource", undo: contextlib.ExitStack) -> None:
+        self._sources.append(source)
+        connection.register(name, source)
+        undo.callback(connection.unregister, name)
+
+
+def _execute(connection: _Connection, sql: str) -> None:
+    connection.execute(sql).fetchall()

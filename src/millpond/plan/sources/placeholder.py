@@ -1,0 +1,57 @@
+"""Tables that DuckDB cannot see while it plans.
+
+Such a table is then a view that repeats one row of NULLs as often as it has rows. DuckDB orders joins by its true
+size, and the plan reader knows the view by the tag in its last column.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from millpond.plan.columns import Column
+from millpond.plan.expressions import Type
+from millpond.plan.sources.base import Needs, Source, select_list, stand_in
+from millpond.plan.sources.simple import positional
+from millpond.sqltext import identifier, literal
+
+TAG = "millpond source: "
+
+
+def view(name: str, names: Sequence[str], types: Sequence[Type], rows: float) -> str:
+    fields = positional(len(names))
+    nulls = ", ".join(column_type.cast("NULL") for column_type in types)
+    items = select_list(f"{field} AS {identifier(column)}" for field, column in zip(fields, names, strict=True))
+    table = f"system.main.repeat_row({nulls}, {literal(TAG + name)}, num_rows := {int(min(max(1, rows), 1 << 60))})"
+    return f"SELECT {items} FROM {table} AS source({', '.join(fields)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Placeholder(Source):
+    """Stands in a plan for a frame's rows, until their own plan is put in its place."""
+
+    name: str
+    names: Sequence[str]
+    types: Sequence[Type]
+    columns: Sequence[Column]
+    estimated_rows: float
+
+    @property
+    def label(self) -> str:
+        return "frame"
+
+    @property
+    def rows(self) -> float:
+        return self.estimated_rows
+
+    @property
+    def view(self) -> str:
+        return view(self.name, self.names, self.types, self.rows)
+
+    def index(self, field: str) -> int:
+        return int(field.removeprefix("column"))
+
+    def column(self, name: str) -> Column:
+        return self.columns[self.index(name)]
+
+    def select(self, fields: Mapping[str, str], needs: Needs) -> str:
+        assert needs.types_only
+        return stand_in(fields, dict(zip(positional(len(self.types)), self.types, strict=True)))

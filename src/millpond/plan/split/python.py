@@ -1,0 +1,149 @@
+"""Users' Python. It runs in tasks that hold little else, several side by side, since one interpreter uses one core.
+
+Before: Join(Apply(f, Sort(a)), b). After: Join(stored(Apply(f, stored(Sort(a)))), b).
+"""
+
+import math
+from dataclasses import replace
+
+from millpond.plan.calls import own_calls
+from millpond.plan.functions import is_mergeable
+from millpond.plan.memory import own_need
+from millpond.plan.operators import ROW_WISE, Aggregate, Apply, Limit, Op, Scan, Shared, SortKey, Union
+from millpond.plan.prune import prune
+from millpond.plan.shapes import shape
+from millpond.plan.sources.stored import Stored
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
+from millpond.plan.split.partial import TwoPhases
+from millpond.plan.split.ranges import by_range
+from millpond.plan.split.retry import Culprit
+from millpond.plan.split.rules import with_shared_stored
+from millpond.sizes import MiB
+from millpond.tasks import Failure
+
+#: What libraries and batches are taken to need, until a failure says otherwise.
+EXPECTED_BYTES = 96 * MiB
+# Each further executor on a worker needs this much, with its interpreter and libraries.
+_LANE_BYTES = 256 * MiB
+# Python is slow, so far less input than SQL would want is worth a task; and a failure should not waste much.
+_SMALLEST_PIECE = MiB // 4
+_LARGEST_PIECE = 256 * MiB
+# A leaking function gets this share of the rows that filled an executor.
+_LEAK_MARGIN = 0.6
+_MOST_FAILURES = 4
+
+
+def apart(context: Context, op: Op, goal: Goal) -> Op:
+    """The plan with all Python run and stored, but for what streams straight to its top."""
+    if not context.calls_python(op):
+        return op
+    if any(isinstance(below, Shared) for below in op.walk()):
+        return apart(context, prune(with_shared_stored(context, op, goal.for_sql(), {}), op.columns), goal)
+    if isinstance(op, Union):
+        return Union(tuple(apart(context, part, goal) for part in op.parts), is_split=True)
+    if _distributes(op):
+        child = apart(context, op.inputs[0], goal)
+        is_grouped_twice = isinstance(op, Apply) and op.keys and context.calls_python(child)
+        if own_calls(op, context.functions) and (is_grouped_twice or not _streams(child)):
+            child = context.store(child, goal)
+        return op.with_inputs(child)
+    if isinstance(op, Limit) and op.count is not None and _streams(op.child) and not goal.is_wary:
+        chains = _chains(apart(context, op.child, goal))
+        if len(chains) == 1:
+            return op.with_inputs(*chains)  # it stops calling early
+        return op.with_inputs(context.store_each([Limit(chain, op.count + op.offset) for chain in chains], goal))
+    if isinstance(op, Aggregate) and _is_small(op, goal) and _streams(op.child):
+        phases = TwoPhases(context, op)
+        return phases.finish(phases.merge(context.store(phases.partial(op.child), goal), op.keys))
+    return op.with_inputs(*(context.store(c, goal) if context.calls_python(c) else c for c in op.inputs))
+
+
+def divide(context: Context, op: Op, goal: Goal) -> list[tuple[Op, Goal]]:
+    """The pieces of a plan that `apart` has returned, each with its goal."""
+    whole, chains = goal.for_sql(), _chains(op)
+    lanes = max(1, min(whole.threads, whole.capacity // _LANE_BYTES)) if goal.may_share else 1
+    parts = math.ceil(goal.parts * lanes / (goal.siblings * len(chains))) if not goal.depth else 1
+    lane = replace(whole, capacity=whole.capacity // lanes, threads=whole.threads // lanes, lanes=lanes)
+    lane = replace(lane.for_piece(), most_rows=goal.most_rows)
+    pieces: list[tuple[Op, Goal]] = []
+    for chain in chains:
+        if not context.calls_python(chain):
+            pieces += [(piece, whole) for piece in context.divide(chain, whole)]
+            continue
+        size = scanned_bytes(chain)
+        count = goal.parts if goal.forced else max(min(parts, size // _SMALLEST_PIECE), size / _LARGEST_PIECE, 1)
+        count = max(count, _rows_called(context, chain) / (goal.most_rows or math.inf))
+        pieces += [(piece, lane) for piece in _cut(context, chain, min(MOST_PIECES, math.ceil(count)), lane)]
+    return pieces
+
+
+def escalate(context: Context, piece: Op, goal: Goal, failure: Failure) -> Goal | Culprit:
+    """Fewer rows for each executor if it leaks; else a whole worker; and then smaller pieces and batches."""
+    rows = _rows_called(context, piece)
+    if failure.rows_done and rows >= 2:
+        return replace(goal, most_rows=max(1, int(min(failure.rows_done * _LEAK_MARGIN, rows / 2))))
+    is_one_call = failure.rows_done == 0
+    if goal.failures >= (1 if is_one_call else _MOST_FAILURES):
+        unit = "group" if any(isinstance(op, Apply) and op.keys for op in piece.walk()) else "row"
+        return Culprit(f"the function {', '.join(context.python_calls(piece))}", f"one {unit} is too much for it", 0)
+    alone = replace(goal.for_sql(), may_share=False, failures=goal.failures + 1, most_rows=goal.most_rows)
+    if is_one_call:
+        return alone
+    batch_rows = (None, 1024, 32, 1)[goal.failures]
+    return replace(alone, most_rows=max(1, int(rows / 4)), batch_rows=batch_rows)
+
+
+def learned(waiting: Goal, stricter: Goal) -> Goal:
+    """The goal of a piece whose sibling has run out of memory."""
+    return replace(waiting, most_rows=stricter.most_rows, may_share=stricter.may_share)
+
+
+def _distributes(op: Op) -> bool:
+    """Whether it may run on each part of its input."""
+    return isinstance(op, (*ROW_WISE, Apply)) or (isinstance(op, Aggregate) and op.is_partial)
+
+
+def _streams(op: Op) -> bool:
+    return isinstance(op, (Scan, Union, *ROW_WISE, Apply)) and all(map(_streams, op.inputs))
+
+
+def _is_small(op: Aggregate, goal: Goal) -> bool:
+    is_plain = op.sets is None and all(map(is_mergeable, op.calls.values()))
+    return is_plain and goal.holds(own_need(op).state, 1 / 16)
+
+
+def _chains(op: Op) -> list[Op]:
+    """The plan over each part of the unions at its foot."""
+    if isinstance(op, Union):
+        return [chain for part in op.parts for chain in _chains(part)]
+    if _distributes(op) and not (isinstance(op, Apply) and op.keys):
+        return [op.with_inputs(chain) for chain in _chains(op.inputs[0])]
+    return [op]
+
+
+def _rows_called(context: Context, chain: Op) -> float:
+    first = next(op for op in chain.walk() if own_calls(op, context.functions))
+    return shape(first.inputs[0]).rows
+
+
+def _cut(context: Context, op: Op, count: int, goal: Goal) -> list[Op]:
+    if isinstance(op, Apply) and op.keys:
+        count = max(count, math.ceil(own_need(op).state / (goal.capacity / 3)))
+        keys = [SortKey(key) for key in op.keys]
+        ranges = by_range(context, [(op.child, keys)], count, goal.for_sql()) if count > 1 else None
+        return [op.with_inputs(*piece.inputs) for piece in ranges] if ranges else [op]
+    if count == 1 or isinstance(op, Limit):
+        return [op]
+    if context.calls_python(op):
+        return [op.with_inputs(piece) for piece in _cut(context, op.inputs[0], count, goal)]
+    slices = _slices(op, count)
+    if len(slices) == 1 and not (isinstance(op, Scan) and isinstance(op.source, Stored)):
+        return _slices(context.store(op, goal.for_sql()), count)
+    return slices
+
+
+def _slices(op: Op, count: int) -> list[Op]:
+    if isinstance(op, Scan):
+        return [replace(op, source=part) for part in op.source.divide(count)]
+    return [op.with_inputs(piece) for piece in _slices(op.inputs[0], count)]
