@@ -1,4 +1,4 @@
-"""Millpond runs SQL over data of any size inside a memory limit that holds.
+"""Millpond runs SQL, DataFrames and Python over data of any size inside a memory limit that holds.
 
 The names in `__all__` are the public surface; every submodule is private.
 """
@@ -9,8 +9,44 @@ from typing import TYPE_CHECKING
 from millpond.errors import CancelledError, ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError, QueryError
 
 if TYPE_CHECKING:
-    from millpond.api.default import sql
+    from millpond.api.default import create_function, from_arrow, from_items, from_pandas, from_polars, sql, wait
+    from millpond.api.default_readers import range, read_csv, read_ipc, read_json, read_parquet
+    from millpond.api.expr.expression import Expr
+    from millpond.api.expr.functions import (
+        all,
+        all_horizontal,
+        any_horizontal,
+        coalesce,
+        col,
+        concat_list,
+        concat_str,
+        corr,
+        count,
+        element,
+        exclude,
+        first,
+        fn,
+        last,
+        len,
+        lit,
+        max,
+        max_horizontal,
+        mean,
+        mean_horizontal,
+        median,
+        min,
+        min_horizontal,
+        n_unique,
+        row_index,
+        sql_expr,
+        struct,
+        sum,
+        sum_horizontal,
+        when,
+    )
     from millpond.api.frame import DataFrame
+    from millpond.api.grouping import GroupBy
+    from millpond.api.joining import concat
     from millpond.api.session import Session
 
 __version__ = "0.1.0"
@@ -19,21 +55,67 @@ __all__ = [
     "ConfigError",
     "DataFrame",
     "DiskBudgetError",
+    "Expr",
+    "GroupBy",
     "MillpondError",
     "OutOfMemoryError",
     "QueryError",
     "Session",
+    "all",
+    "all_horizontal",
+    "any_horizontal",
+    "coalesce",
+    "col",
+    "concat",
+    "concat_list",
+    "concat_str",
+    "corr",
+    "count",
+    "create_function",
+    "element",
+    "exclude",
+    "first",
+    "fn",
+    "from_arrow",
+    "from_items",
+    "from_pandas",
+    "from_polars",
+    "last",
+    "len",
+    "lit",
+    "max",
+    "max_horizontal",
+    "mean",
+    "mean_horizontal",
+    "median",
+    "min",
+    "min_horizontal",
+    "n_unique",
+    "range",
+    "read_csv",
+    "read_ipc",
+    "read_json",
+    "read_parquet",
+    "row_index",
     "sql",
+    "sql_expr",
+    "struct",
+    "sum",
+    "sum_horizontal",
+    "wait",
+    "when",
 ]
 
 # Loaded on first use: workers and executors import this package too, and their memory comes out of the user's limit.
-_LAZY = {"DataFrame": "millpond.api.frame", "Session": "millpond.api.session", "sql": "millpond.api.default"}
+# A public name comes from the first of these modules that has it.
+_LAZY = ("expr.functions", "joining", "grouping", "default", "default_readers")
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'millpond' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    for module in _LAZY if name in __all__ else ():
+        if name in (found := vars(import_module(f"millpond.api.{module}"))):
+            return found[name]
+    raise AttributeError(f"module 'millpond' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

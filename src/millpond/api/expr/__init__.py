@@ -1,0 +1,1 @@
+"""Column expressions in Polars' style, and their translation to DuckDB's SQL."""

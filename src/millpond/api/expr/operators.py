@@ -1,0 +1,243 @@
+"""Python's operators on expressions, with Python's meanings where SQL has others."""
+
+import datetime
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from millpond.api.expr import types
+from millpond.api.expr.core import ExprBase, operand
+from millpond.api.expr.nodes import NOT_CONSTANT, Node, Sql
+from millpond.api.expr.scope import Scope
+from millpond.api.expr.values import interval
+
+_Binary = Callable[[Scope, Sql, Sql], Sql | str]
+_LARGEST_EXACT_POWER = 64
+
+
+def _numbers(scope: Scope, left: Sql, right: Sql) -> tuple[Sql, Sql, str | None]:
+    """Both operands ready for arithmetic, and the result's type where that is plain to see."""
+    left, right = (as_number(scope, side) for side in _alike(left, right))
+    one, other = scope.type_of(left), scope.type_of(right)
+    if one == other and not types.is_decimal(one) and types.is_number(one):
+        return left, right, one
+    pair = {one, other}
+    known = "DOUBLE" if "DOUBLE" in pair and all(map(types.is_number, pair)) else None
+    return left, right, "BIGINT" if pair == {"BIGINT", "INTEGER"} else known
+
+
+def as_number(scope: Scope, sql: Sql) -> Sql:
+    if scope.type_of(sql) != "BOOLEAN":
+        return sql
+    return Sql(f"CAST({sql} AS INTEGER)", "INTEGER", is_volatile=sql.is_volatile)
+
+
+def _alike(left: Sql, right: Sql) -> tuple[Sql, Sql]:
+    """A Python float beside a FLOAT is one too, or 0.1 would never equal 0.1."""
+
+    def fitted(one: Sql, other: Sql) -> Sql:
+        fits = isinstance(one.value, float) and other.type == "FLOAT" and abs(one.value) < 1e38
+        return Sql(f"CAST({one} AS FLOAT)", "FLOAT", one.value) if fits else one
+
+    return fitted(left, right), fitted(right, left)
+
+
+def _joined(left: Sql, sign: str, right: Sql, kind: str | None) -> Sql:
+    """A long chain stays flat, where brackets in brackets would be too deep for the parser."""
+    return Sql(f"({left.text[1:-1] if left.joined_by == sign else left} {sign} {right})", kind, joined_by=sign)
+
+
+def _add(scope: Scope, left: Sql, right: Sql) -> Sql | str:
+    if types.is_text(scope.type_of(left)) and types.is_text(scope.type_of(right)):
+        return _joined(left, "||", right, "VARCHAR")
+    if isinstance(left.value, datetime.timedelta):
+        left, right = right, left
+    return _shifted(scope, left, "+", right)
+
+
+def _subtract(scope: Scope, left: Sql, right: Sql) -> Sql | str:
+    if scope.type_of(left) == scope.type_of(right) == "DATE":
+        return Sql(f"to_days(CAST({left} - {right} AS INTEGER))", "INTERVAL")
+    return _shifted(scope, left, "-", right)
+
+
+def _shifted(scope: Scope, left: Sql, sign: str, right: Sql) -> Sql | str:
+    left, right, known = _numbers(scope, left, right)
+    if scope.type_of(left) == "DATE" and scope.type_of(right) == "INTERVAL":
+        return Sql(f"CAST({left} {sign} {right} AS DATE)", "DATE")
+    if scope.type_of(left) == types.ZONED and isinstance(right.value, datetime.timedelta):
+        # An interval's days are the calendar's, which are not all 24 hours long.
+        return f"({left} {sign} {interval(0, 0, right.value // datetime.timedelta(microseconds=1))})"
+    return _joined(left, sign, right, known)
+
+
+def _multiply(scope: Scope, left: Sql, right: Sql) -> Sql:
+    left, right, known = _numbers(scope, left, right)
+    return _joined(left, "*", right, known)
+
+
+def _divide(scope: Scope, left: Sql, right: Sql) -> str:
+    left, right, _ = _numbers(scope, left, right)
+    if scope.type_of(left) == scope.type_of(right) == "INTERVAL":
+        return f"(epoch({left}) / epoch({right}))"
+    return f"({left} / {right})"
+
+
+def _floor_divide(scope: Scope, left: Sql, right: Sql) -> Sql | str:
+    left, right, known = _numbers(scope, left, right)
+    if not {scope.type_of(left), scope.type_of(right)} <= types.INTEGERS:
+        return f"floor({_divide(scope, left, right)})"
+    a, b = scope.once(left), _divisor(scope, right)
+    return Sql(f"(CASE WHEN {_signs_differ(a, b)} AND {a} % {b} <> 0 THEN {a} // {b} - 1 ELSE {a} // {b} END)", known)
+
+
+def _modulo(scope: Scope, left: Sql, right: Sql) -> Sql:
+    left, right, known = _numbers(scope, left, right)
+    is_float = bool({scope.type_of(left), scope.type_of(right)} & types.FLOATS)
+    a, b = scope.once(left), scope.once(right) if is_float else _divisor(scope, right)
+    text = f"(CASE WHEN {_signs_differ(a, b)} AND {a} % {b} <> 0 THEN {a} % {b} + {b} ELSE {a} % {b} END)"
+    return Sql(text, known, zero_like=f"({a} % {b})")
+
+
+def _divisor(scope: Scope, sql: Sql) -> Sql:
+    """Dividing by zero gives NULL, as in Polars, where DuckDB would fail."""
+    return sql if sql.value is not NOT_CONSTANT and sql.value else Sql(f"nullif({scope.once(sql)}, 0)")
+
+
+def _signs_differ(a: Sql, b: Sql) -> str:
+    return f"{a} < 0" if isinstance(b.value, int | float) and b.value > 0 else f"({a} < 0) <> ({b} < 0)"
+
+
+def _power(scope: Scope, left: Sql, right: Sql) -> Sql | str:
+    left, right, _ = _numbers(scope, left, right)
+    if scope.type_of(left) in types.INTEGERS and type(right.value) is int and 0 < right.value <= _LARGEST_EXACT_POWER:
+        return Sql(f"({' * '.join([scope.once(left).text] * right.value)})", left.type)
+    return Sql(f"pow({left}, {right})", "DOUBLE")
+
+
+def _comparison(sign: str) -> _Binary:
+    def build(_: Scope, left: Sql, right: Sql) -> Sql:
+        left, right = _alike(left, right)
+        is_zero_test = sign in ("=", "<>") and left.zero_like and type(right.value) is int and right.value == 0
+        return Sql(f"({left.zero_like if is_zero_test else left} {sign} {right})", "BOOLEAN")
+
+    return build
+
+
+def _logic(word: str, bits: str) -> _Binary:
+    def build(scope: Scope, left: Sql, right: Sql) -> Sql | str:
+        if scope.type_of(right if left.value is None else left) in types.INTEGERS:
+            return bits.format(left, right)
+        return Sql(f"({left} <> {right})", "BOOLEAN") if word == "XOR" else _joined(left, word, right, "BOOLEAN")
+
+    return build
+
+
+def _invert(scope: Scope, sql: Sql) -> Sql:
+    return Sql(f"(~{sql})", sql.type) if scope.type_of(sql) in types.INTEGERS else Sql(f"(NOT {sql})", "BOOLEAN")
+
+
+_AND, _OR, _XOR = _logic("AND", "({} & {})"), _logic("OR", "({} | {})"), _logic("XOR", "xor({}, {})")
+
+
+class Operators(ExprBase):
+    # Makes a NumPy scalar on the left hand the operator over.
+    __array_ufunc__ = None
+
+    def _reflected(self, build: _Binary, other: Any) -> Self:
+        return self._of(Node(build, (operand(other), self._node)))
+
+    def __add__(self, other: Any) -> Self:
+        return self._with(_add, other)
+
+    def __radd__(self, other: Any) -> Self:
+        return self._reflected(_add, other)
+
+    def __sub__(self, other: Any) -> Self:
+        return self._with(_subtract, other)
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._reflected(_subtract, other)
+
+    def __mul__(self, other: Any) -> Self:
+        return self._with(_multiply, other)
+
+    def __rmul__(self, other: Any) -> Self:
+        return self._reflected(_multiply, other)
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._with(_divide, other)
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._reflected(_divide, other)
+
+    def __floordiv__(self, other: Any) -> Self:
+        return self._with(_floor_divide, other)
+
+    def __rfloordiv__(self, other: Any) -> Self:
+        return self._reflected(_floor_divide, other)
+
+    def __mod__(self, other: Any) -> Self:
+        return self._with(_modulo, other)
+
+    def __rmod__(self, other: Any) -> Self:
+        return self._reflected(_modulo, other)
+
+    def __pow__(self, other: Any) -> Self:
+        return self._with(_power, other)
+
+    def __rpow__(self, other: Any) -> Self:
+        return self._reflected(_power, other)
+
+    def __and__(self, other: Any) -> Self:
+        return self._with(_AND, other)
+
+    def __rand__(self, other: Any) -> Self:
+        return self._reflected(_AND, other)
+
+    def __or__(self, other: Any) -> Self:
+        return self._with(_OR, other)
+
+    def __ror__(self, other: Any) -> Self:
+        return self._reflected(_OR, other)
+
+    def __xor__(self, other: Any) -> Self:
+        return self._with(_XOR, other)
+
+    def __rxor__(self, other: Any) -> Self:
+        return self._reflected(_XOR, other)
+
+    def __eq__(self, other: Any) -> Self:  # type: ignore[override]
+        return self._with(_comparison("="), other)
+
+    def __ne__(self, other: Any) -> Self:  # type: ignore[override]
+        return self._with(_comparison("<>"), other)
+
+    def __lt__(self, other: Any) -> Self:
+        return self._with(_comparison("<"), other)
+
+    def __le__(self, other: Any) -> Self:
+        return self._with(_comparison("<="), other)
+
+    def __gt__(self, other: Any) -> Self:
+        return self._with(_comparison(">"), other)
+
+    def __ge__(self, other: Any) -> Self:
+        return self._with(_comparison(">="), other)
+
+    def __invert__(self) -> Self:
+        return self._with(_invert)
+
+    def __neg__(self) -> Self:
+        return self._sql("(- {0})")
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __abs__(self) -> Self:
+        return self._sql("abs({0})")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "an expression is neither true nor false: write &, | and ~ for and, or and not, with brackets around "
+            "each comparison, and is_in or is_between for `in` and `a < x < b`"
+        )

@@ -1,0 +1,88 @@
+"""A frame's rows in groups, waiting to be aggregated."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from millpond.api.expr import functions, names, types
+from millpond.api.expr.core import arguments, whole_number
+from millpond.api.expr.expression import Expr
+from millpond.api.expr.nodes import Node
+from millpond.api.steps import groups, rows
+from millpond.api.steps.base import Steps
+from millpond.errors import QueryError
+
+Frame = TypeVar("Frame", bound=Steps)
+
+
+class GroupBy(Generic[Frame]):
+    """Made by `DataFrame.group_by`. NULL is a key like any other."""
+
+    def __init__(self, frame: Frame, keys: Sequence[Node], maintain_order: bool) -> None:
+        if not keys:
+            raise QueryError("give at least one key to group by; select aggregates a whole frame")
+        names.check_new(key.name for key in keys)
+        self._frame, self._keys, self._maintain_order = frame, keys, maintain_order
+
+    def agg(self, /, *aggs: Any, **named_aggs: Any) -> Frame:
+        """One row for each group: its keys, then these aggregates. A column with no aggregate gives a list."""
+        given = arguments(aggs, named_aggs)
+        return self._frame._anew(lambda step: groups.aggregated(step, self._keys, given, self._maintain_order))
+
+    def map_groups(self, function: Callable[..., Any], **options: Any) -> Frame:
+        """`DataFrame.map_groups`, by these keys."""
+        frame: Any = self._frame
+        mapped: Frame = frame.map_groups(list(map(Expr, self._keys)), function, **options)
+        return mapped
+
+    def len(self, name: str = "len") -> Frame:
+        """The number of rows in each group."""
+        return self.agg(functions.len().alias(name))
+
+    def count(self) -> Frame:
+        """The same as `len("count")`."""
+        return self.len("count")
+
+    def _numbers(self) -> Expr:
+        keys = {key.name for key in self._keys}
+        schema = {name: kind for name, kind in self._frame.schema.items() if name not in keys}
+        return functions.col([name for name, kind in schema.items() if types.is_number(kind) or kind == "BOOLEAN"])
+
+    def sum(self) -> Frame:
+        """Of each column of numbers, as are `mean` and `median`."""
+        return self.agg(self._numbers().sum())
+
+    def mean(self) -> Frame:
+        return self.agg(self._numbers().mean())
+
+    def median(self) -> Frame:
+        return self.agg(self._numbers().median())
+
+    def min(self) -> Frame:
+        """Of each column that is not a key, as are the aggregates below."""
+        return self.agg(functions.all().min())
+
+    def max(self) -> Frame:
+        return self.agg(functions.all().max())
+
+    def first(self) -> Frame:
+        return self.agg(functions.all().first())
+
+    def last(self) -> Frame:
+        return self.agg(functions.all().last())
+
+    def n_unique(self) -> Frame:
+        return self.agg(functions.all().n_unique())
+
+    def head(self, n: int = 5) -> Frame:
+        """The first `n` rows of each group, with the frame's columns."""
+        return self._ranked(functions.row_index(), n)
+
+    def tail(self, n: int = 5) -> Frame:
+        return self._ranked(functions.len() - 1 - functions.row_index(), n)
+
+    def _ranked(self, place: Expr, n: int) -> Frame:
+        condition = place.over(list(map(Expr, self._keys))) < whole_number("n", n, 0)
+        return self._frame._row_wise(lambda step: rows.filtered(step, condition))
+
+    def __repr__(self) -> str:
+        return f"<millpond.GroupBy of {', '.join(repr(key.name) for key in self._keys)}>"
