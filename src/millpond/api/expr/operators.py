@@ -12,6 +12,7 @@ from millpond.api.expr.values import interval
 
 _Binary = Callable[[Scope, Sql, Sql], Sql | str]
 _LARGEST_EXACT_POWER = 64
+_LONGEST_CHAIN = 600
 
 
 def _numbers(scope: Scope, left: Sql, right: Sql) -> tuple[Sql, Sql, str | None]:
@@ -41,14 +42,16 @@ def _alike(left: Sql, right: Sql) -> tuple[Sql, Sql]:
     return fitted(left, right), fitted(right, left)
 
 
-def _joined(left: Sql, sign: str, right: Sql, kind: str | None) -> Sql:
-    """A long chain stays flat, where brackets in brackets would be too deep for the parser."""
+def _joined(scope: Scope, left: Sql, sign: str, right: Sql, kind: str | None) -> Sql:
+    """A long chain has no brackets in brackets, and is cut: DuckDB's time to plan grows with the cube of the depth."""
+    if left.joined_by and sign not in ("AND", "OR") and len(left.text) > _LONGEST_CHAIN:
+        left = scope.once(left)
     return Sql(f"({left.text[1:-1] if left.joined_by == sign else left} {sign} {right})", kind, joined_by=sign)
 
 
 def _add(scope: Scope, left: Sql, right: Sql) -> Sql | str:
     if types.is_text(scope.type_of(left)) and types.is_text(scope.type_of(right)):
-        return _joined(left, "||", right, "VARCHAR")
+        return _joined(scope, left, "||", right, "VARCHAR")
     if isinstance(left.value, datetime.timedelta):
         left, right = right, left
     return _shifted(scope, left, "+", right)
@@ -67,12 +70,12 @@ def _shifted(scope: Scope, left: Sql, sign: str, right: Sql) -> Sql | str:
     if scope.type_of(left) == types.ZONED and isinstance(right.value, datetime.timedelta):
         # An interval's days are the calendar's, which are not all 24 hours long.
         return f"({left} {sign} {interval(0, 0, right.value // datetime.timedelta(microseconds=1))})"
-    return _joined(left, sign, right, known)
+    return _joined(scope, left, sign, right, known)
 
 
 def _multiply(scope: Scope, left: Sql, right: Sql) -> Sql:
     left, right, known = _numbers(scope, left, right)
-    return _joined(left, "*", right, known)
+    return _joined(scope, left, "*", right, known)
 
 
 def _divide(scope: Scope, left: Sql, right: Sql) -> str:
@@ -127,7 +130,7 @@ def _logic(word: str, bits: str) -> _Binary:
     def build(scope: Scope, left: Sql, right: Sql) -> Sql | str:
         if scope.type_of(right if left.value is None else left) in types.INTEGERS:
             return bits.format(left, right)
-        return Sql(f"({left} <> {right})", "BOOLEAN") if word == "XOR" else _joined(left, word, right, "BOOLEAN")
+        return Sql(f"({left} <> {right})", "BOOLEAN") if word == "XOR" else _joined(scope, left, word, right, "BOOLEAN")
 
     return build
 
