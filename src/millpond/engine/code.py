@@ -1,12 +1,16 @@
 """Users' functions on their way to executors."""
 
 import functools
+import linecache
+import marshal
 import os
 import pickle
+import shutil
 import sys
+import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 
@@ -23,6 +27,21 @@ class Shipped:
     code: Code
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps what a traceback needs: the names of files, which cloudpickle drops, and the lines of notebooks' cells."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self.cells: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        if not os.path.isfile(value.co_filename):
+            self.cells[value.co_filename] = linecache.getlines(value.co_filename)
+        return marshal.loads, (marshal.dumps(value),)
+
+
 def ship(
     state: State, function: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None
 ) -> Shipped:
@@ -31,19 +50,20 @@ def ship(
         raise QueryError(f"a function or a class was expected, not {type(function).__name__}")
     contents, name = (function, tuple(arguments), dict(keywords or {})), name_of(function)
     folder = state.runtime.scratch.new_folder("code")
-    holder = Shipped(Code(name, str(folder / "pickle"), ""))
-    state.runtime.scratch.tie(folder, holder)
     try:
-        with open(holder.code.path, "wb") as file:
+        with open(folder / "pickle", "wb") as file:
             pickle.dump([os.path.abspath(entry) for entry in sys.path], file)
-            cloudpickle.dump(contents, file)
+            (pickler := _Pickler(file)).dump(contents)
+            pickle.dump(pickler.cells, file)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        shutil.rmtree(folder)
         raise QueryError(
             f"the function {name} cannot be sent to an executor: {error}. "
             "Open files, connections and locks belong in the __init__ of a class, which runs there"
         ) from None
-    object.__setattr__(holder, "code", Code(name, holder.code.path, fingerprint(contents)))
-    return holder
+    shipped = Shipped(Code(name, str(folder / "pickle"), fingerprint(contents)))
+    state.runtime.scratch.tie(folder, shipped)
+    return shipped
 
 
 def name_of(function: Any) -> str:

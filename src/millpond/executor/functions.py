@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import linecache
 import os
 import pickle
 import sys
@@ -64,7 +65,9 @@ class Functions:
         try:
             with open(code.path, "rb") as file:
                 sys.path[:] = dict.fromkeys([*pickle.load(file), *sys.path])
-                return pickle.load(file)
+                contents = pickle.load(file)
+                linecache.cache.update({name: (0, None, lines, name) for name, lines in pickle.load(file).items()})
+                return contents
         finally:
             ceiling.refit(self.ceiling)
 
