@@ -91,9 +91,9 @@ class Execution:
         )
         if not job.environment.databases:
             return number, self.runtime.submit(task)
-        self._database_files.acquire(write=job.environment.writes)
+        self._database_files.acquire(write=(writes := job.environment.writes))
         future = self.runtime.submit(task)
-        future.add_done_callback(lambda _: self._database_files.release())
+        future.add_done_callback(lambda _: self._database_files.release(write=writes))
         return number, future
 
     def run_whole(self, job: Job, label: str, stage: Stage | None = None, worker: int | None = None) -> Result:

@@ -41,7 +41,7 @@ class Keeper:
         except BaseException as error:
             outcome = error.with_traceback(None)  # whose frames would keep the inputs alive
         finally:
-            self._state.statements.release()
+            self._state.statements.release(write=False)
         self.future.set_result(outcome) if isinstance(outcome, Rows) else self.future.set_exception(outcome)
 
     def _stored(self, query: Query) -> Rows:
