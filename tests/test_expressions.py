@@ -212,8 +212,8 @@ def test_values_keep_their_types(whole, value, kind, text):
     assert rows(whole.range(1).select(a=mp.fn.typeof(value), b=mp.lit(value).cast(str))) == [(kind, text)]
 
 
-def test_a_nul_stays_in_its_string(whole):
-    assert rows(whole.range(1).select(mp.lit("a\0b"))) == [("a\0b",)]
+def test_a_nul_stays_in_its_string(either):
+    assert rows(either.range(1).select(mp.lit("a\0b\\u0000"))) == [("a\0b\\u0000",)]
 
 
 def test_missing_values_and_zones(whole):

@@ -78,9 +78,13 @@ def test_a_notebook_shows_the_first_rows_as_text(whole):
 def test_frames_in_sql(either):
     numbers = either.sql("SELECT range AS v FROM range($n)", {"n": 5})
     evens = either.sql("WITH RECURSIVE own AS (FROM t) FROM own WHERE v % ? = 0", [2], t=numbers)
-    joined = either.sql('SELECT v, "it\'s" AS s FROM a JOIN "b c" USING (v) ORDER BY v DESC', a=evens, **{"b c": pd.DataFrame(ROWS)})
+    joined = either.sql(
+        'SELECT v, "it\'s" AS s FROM a JOIN "b c" USING (v) ORDER BY v DESC', a=evens, **{"b c": pd.DataFrame(ROWS)}
+    )
     assert joined.take_all() == [{"v": v, "s": f"text {v}"} for v in (4, 2, 0)]
-    assert mp.sql("PIVOT t ON v USING count(*)", t=either.from_items([{"v": 1}, {"v": 2}])).take_all() == [{"1": 1, "2": 1}]
+    assert mp.sql("PIVOT t ON v USING count(*)", t=either.from_items([{"v": 1}, {"v": 2}])).take_all() == [
+        {"1": 1, "2": 1}
+    ]
     counted = "WITH RECURSIVE c(n) AS (SELECT max(v) FROM t UNION ALL SELECT n + 1 FROM c WHERE n < $last) FROM c"
     assert either.sql(counted, {"last": 7}, t=TABLE).take_all() == [{"n": 6}, {"n": 7}]
     assert either.sql("DESCRIBE t", t=TABLE).take(1)[0]["column_name"] == "v"
@@ -91,7 +95,12 @@ def test_frames_in_statements(new_session, whole):
     frame = session.from_arrow(TABLE, partitions=2).map(lambda row: {"v": row["v"]})
     session.sql("CREATE TABLE kept AS FROM t; INSERT INTO kept FROM t; COPY t TO 'out.csv'", t=frame)
     assert (session.sql("FROM kept").count(), read("SELECT sum(v) FROM 'out.csv'")) == (14, [(21,)])
-    for text, frames, message in (("CREATE VIEW x AS FROM t", {"t": frame}, "copy it into a table"), ("FROM t", {"t": 3}, "params="), ("FROM t", {"t": whole.sql("SELECT 1")}, "different sessions"), ("SELECT w FROM t", {"t": frame}, '"w" not found')):
+    for text, frames, message in (
+        ("CREATE VIEW x AS FROM t", {"t": frame}, "copy it into a table"),
+        ("FROM t", {"t": 3}, "params="),
+        ("FROM t", {"t": whole.sql("SELECT 1")}, "different sessions"),
+        ("SELECT w FROM t", {"t": frame}, '"w" not found'),
+    ):
         with pytest.raises(mp.QueryError, match=message):
             session.sql(text, **frames)
 

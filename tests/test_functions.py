@@ -112,7 +112,9 @@ def test_a_value_that_does_not_fit_the_schema_is_an_error_and_never_rounded(whol
 
 
 def test_a_declared_schema_calls_nothing_early(whole):
-    frame = whole.sql(NUMBERS).map_batches(lambda t: 1 / 0, schema={"a": "DECIMAL(9, 2)", "b": list[int], "c": pa.date32()})
+    frame = whole.sql(NUMBERS).map_batches(
+        lambda t: 1 / 0, schema={"a": "DECIMAL(9, 2)", "b": list[int], "c": pa.date32()}
+    )
     assert frame.schema == {"a": "DECIMAL(9,2)", "b": "BIGINT[]", "c": "DATE"}
 
 
@@ -123,12 +125,16 @@ def test_batch_size(whole):
 
 def test_groups_arrive_whole(either):
     rows = f"SELECT v, nullif(k, 0) AS k, v % 2 = 0 AS even FROM ({NUMBERS})"
-    totals = either.sql(rows).map_groups(["k", "even"], lambda g: {"k": g["k"][:1], "n": [len(g)], "top": [pc.max(g["v"]).as_py()]})
+    totals = either.sql(rows).map_groups(
+        ["k", "even"], lambda g: {"k": g["k"][:1], "n": [len(g)], "top": [pc.max(g["v"]).as_py()]}
+    )
     assert_is(totals, f"SELECT k, count(*) AS n, max(v) AS top FROM ({rows}) GROUP BY k, even", ordered=False)
 
 
 def test_functions_among_other_operators(either):
-    doubled = either.sql(f"{NUMBERS} ORDER BY v DESC").map_batches(lambda t: t.append_column("w", pc.multiply(t["v"], 2)))
+    doubled = either.sql(f"{NUMBERS} ORDER BY v DESC").map_batches(
+        lambda t: t.append_column("w", pc.multiply(t["v"], 2))
+    )
     twice = doubled.map(lambda r: {"k": r["k"], "w": r["w"] + 1})
     query = "SELECT k, median(a.w) AS m, max(b.total) AS total FROM a JOIN (SELECT k, sum(w) AS total FROM b GROUP BY k) b USING (k) GROUP BY k"
     tables = f"WITH a AS (SELECT *, v * 2 AS w FROM ({NUMBERS})), b AS (SELECT k, w + 1 AS w FROM a)"
@@ -176,7 +182,9 @@ def test_closures_and_partials_capture_values_when_the_verb_is_called(whole):
 
 
 def test_an_exception_arrives_with_its_own_traceback(either):
-    source = "def inner(v):\n    return {}[v]\ndef outer(row):\n    return inner(row['v']) if row['v'] == 4999 else row\n"
+    source = (
+        "def inner(v):\n    return {}[v]\ndef outer(row):\n    return inner(row['v']) if row['v'] == 4999 else row\n"
+    )
     linecache.cache["<cell 7>"] = len(source), None, source.splitlines(keepends=True), "<cell 7>"
     exec(compile(source, "<cell 7>", "exec"), cell := {"__name__": "__main__"})
     with pytest.raises(mp.QueryError) as raised:
@@ -206,7 +214,10 @@ def test_sql_functions(new_session):
     want = f"SELECT CASE WHEN k NOT IN (1, 6) THEN repeat(upper(s), k) END AS a, v / 2 AS b, v * 2 AS c, if(k = 0, 'NoneType', 'int') AS d, upper(s) AS e FROM ({NUMBERS}) WHERE v < 18"
     assert_is(session.sql(query), want)
     grouped = "SELECT {}(k) AS g, sum({}(v)) AS total FROM t GROUP BY 1 HAVING {}(count(*)) > 0 ORDER BY 1"
-    assert_is(session.sql(grouped.format(*["twice"] * 3), t=session.sql(NUMBERS)), f"WITH t AS ({NUMBERS}) " + grouped.format(*["2 * "] * 3))
+    assert_is(
+        session.sql(grouped.format(*["twice"] * 3), t=session.sql(NUMBERS)),
+        f"WITH t AS ({NUMBERS}) " + grouped.format(*["2 * "] * 3),
+    )
     session.create_function("shout", lambda s, n: 1 / 0, [str, int], str)
     with pytest.raises(mp.QueryError, match="shout raised ZeroDivisionError"):
         session.sql("SELECT loud('a')").take_all()
@@ -239,7 +250,10 @@ def test_batches_shrink_to_what_fits(new_session):
         return {"v": table["v"], "size": [len(work) // len(table)] * len(table)}
 
     session = new_session(memory_limit="512MiB")
-    assert_is(session.sql("FROM range(1200) t(v)").map_batches(greedy), "SELECT range AS v, 1048576::BIGINT AS size FROM range(1200)")
+    assert_is(
+        session.sql("FROM range(1200) t(v)").map_batches(greedy),
+        "SELECT range AS v, 1048576::BIGINT AS size FROM range(1200)",
+    )
     assert session.stats()["retries"] == 0
     assert session.stats()["peak_bytes"] < session.memory_limit
 

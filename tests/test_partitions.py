@@ -36,7 +36,10 @@ def test_by_files(either, suffix):
 
 def test_by_a_number(either):
     frame = either.sql(NUMBERS)
-    assert each(frame.repartition(12, by="k"), "min(k), max(k), count(*)") == [(k, k, 100) for k in range(10)] + [(None, None, 0)] * 2
+    assert (
+        each(frame.repartition(12, by="k"), "min(k), max(k), count(*)")
+        == [(k, k, 100) for k in range(10)] + [(None, None, 0)] * 2
+    )
     for count, by, shown in ((5, "k", "5"), (1, "k", "1"), (20, "nullif(k, 3)", "NULL"), (20, "k / 2", "0.5")):
         with pytest.raises(mp.QueryError, match=f"from 0 to {count - 1}, not {shown}"):
             frame.repartition(count, by=by).take_all()
@@ -44,7 +47,12 @@ def test_by_a_number(either):
 
 @pytest.mark.parametrize(
     ("left", "right"),
-    [("(v - 500)::SMALLINT", "(v - 500)::BIGINT"), ("(v - 500)::INT", "(v - 500)::DECIMAL(9, 2)"), ("(v / 4)::DECIMAL(9, 2)", "v / 4"), ("DATE '2026-01-01' + v::INT", "TIMESTAMP '2026-01-01' + to_days(v)")],
+    [
+        ("(v - 500)::SMALLINT", "(v - 500)::BIGINT"),
+        ("(v - 500)::INT", "(v - 500)::DECIMAL(9, 2)"),
+        ("(v / 4)::DECIMAL(9, 2)", "v / 4"),
+        ("DATE '2026-01-01' + v::INT", "TIMESTAMP '2026-01-01' + to_days(v)"),
+    ],
 )
 def test_frames_hashed_alike_join_partition_by_partition(whole, left, right):
     a, b = (whole.sql(f"SELECT {key} AS key FROM ({NUMBERS})").repartition(4, hash_by="key") for key in (left, right))
@@ -61,7 +69,11 @@ def test_a_partition_keeps_its_meaning_when_it_is_split_inside(split):
 
 def test_row_wise_steps_keep_partitions_and_others_see_all_rows(either):
     frame = either.sql(NUMBERS).repartition(4, hash_by=["k"])
-    kept = either.sql("SELECT k, v + 1 AS w FROM t WHERE v > 9", t=frame).map(lambda row: row).flat_map("k, unnest([w, w]) AS w")
+    kept = (
+        either.sql("SELECT k, v + 1 AS w FROM t WHERE v > 9", t=frame)
+        .map(lambda row: row)
+        .flat_map("k, unnest([w, w]) AS w")
+    )
     assert kept.num_partitions == 4
     assert sum(keys for keys, _ in each(kept, "count(DISTINCT k), 1")) == 10
     whole = either.sql("SELECT count(*) AS n FROM t", t=kept)
@@ -70,12 +82,18 @@ def test_row_wise_steps_keep_partitions_and_others_see_all_rows(either):
 
 def test_one_partition_is_read_beside_each_and_other_counts_must_agree(whole):
     frame, small = whole.sql(NUMBERS).repartition(3), whole.sql("SELECT random() AS r")
-    rows = frame.partial_sql("SELECT count(*) AS n, any_value(r) AS r, '{1}' AS text, {'a': 1} AS s FROM {0}, {1}", small).take_all()
+    rows = frame.partial_sql(
+        "SELECT count(*) AS n, any_value(r) AS r, '{1}' AS text, {'a': 1} AS s FROM {0}, {1}", small
+    ).take_all()
     assert [row["n"] for row in rows] == [333, 333, 334]
     assert {(row["r"], row["text"]) for row in rows} == {(rows[0]["r"], "{1}")}
     with pytest.raises(mp.QueryError, match="need the same number"):
         frame.partial_sql("FROM {0}, {1}", small.repartition(2)).count()
-    for query, message in (("FROM {1}", "only 1 frames"), ("SELECT vv FROM {0}", "vv"), ("FROM {0}; FROM {0}", "one query")):
+    for query, message in (
+        ("FROM {1}", "only 1 frames"),
+        ("SELECT vv FROM {0}", "vv"),
+        ("FROM {0}; FROM {0}", "one query"),
+    ):
         with pytest.raises(mp.QueryError, match=message):
             frame.partial_sql(query)
 
@@ -92,13 +110,24 @@ def test_sorting_and_shuffling(either):
 def test_each_partition_is_written_apart(whole):
     frame = whole.sql(NUMBERS).repartition(5, by="k // 2")
     frame.write_parquet("out")
-    assert [read(f"SELECT min(k), max(k) FROM '{path}'") for path in sorted(Path("out").iterdir())] == [[(k, k + 1)] for k in range(0, 10, 2)]
+    assert [read(f"SELECT min(k), max(k) FROM '{path}'") for path in sorted(Path("out").iterdir())] == [
+        [(k, k + 1)] for k in range(0, 10, 2)
+    ]
     frame.write_parquet("one.parquet")
     frame.write_parquet("hive", partition_by="k")
     assert read("SELECT count(*) FROM 'one.parquet'") == read("SELECT count(*) FROM 'hive/*/*.parquet'") == [(1000,)]
 
 
-@pytest.mark.parametrize("arguments", [{"npartitions": 0}, {"npartitions": 2.5}, {"npartitions": 10**6}, {"npartitions": 2, "by": "k", "hash_by": "k"}, {"npartitions": 2, "hash_by": "kk"}])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"npartitions": 0},
+        {"npartitions": 2.5},
+        {"npartitions": 10**6},
+        {"npartitions": 2, "by": "k", "hash_by": "k"},
+        {"npartitions": 2, "hash_by": "kk"},
+    ],
+)
 def test_wrong_arguments(whole, arguments):
     with pytest.raises(mp.QueryError):
         whole.sql(NUMBERS).repartition(**arguments)

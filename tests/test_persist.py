@@ -35,7 +35,12 @@ def gated(frame):
 
 def test_the_example():
     out = subprocess.run([sys.executable, EXAMPLES / "persist.py"], capture_output=True, text=True, check=True).stdout
-    assert out.splitlines() == ["pieces held: 10", "sum of v: 1666683333", "mean for k = 0: 49995.0", "pieces held after del: 0"]
+    assert out.splitlines() == [
+        "pieces held: 10",
+        "sum of v: 1666683333",
+        "mean for k = 0: 49995.0",
+        "pieces held after del: 0",
+    ]
 
 
 def test_it_starts_in_the_background_and_runs_once(new_session):
@@ -94,7 +99,9 @@ def test_an_error_comes_when_it_is_waited_for(whole):
             use()
 
 
-@pytest.mark.parametrize("through", [lambda f: f, lambda f: f.map_batches(lambda t: t), lambda f: f.repartition(3, hash_by="v")])
+@pytest.mark.parametrize(
+    "through", [lambda f: f, lambda f: f.map_batches(lambda t: t), lambda f: f.repartition(3, hash_by="v")]
+)
 def test_a_lost_piece_is_computed_again(new_session, through):
     session = new_session(workers=2)
     kept = through(session.sql(NUMBERS).repartition(6)).persist()

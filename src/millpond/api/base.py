@@ -71,12 +71,6 @@ class FrameBase:
             job, _ = state.text_job(sql, None)
             return list(state.answer(replace(job, output=ToTypes(), views=views)).rows)
 
-    def _with_keys(self, keys: Any) -> tuple[Self, int]:
-        """The frame with further columns for these keys, and how many those are."""
-        values = [keys] if isinstance(keys, str) else keys
-        items = ", ".join(f"{value} AS __key_{number}" for number, value in enumerate(values))
-        return self._derive(f"SELECT *, {items} FROM {self._name}"), len(values)
-
     def _rows(self) -> list[tuple[Any, ...]]:
         """For small results."""
         with self._session._live().working():

@@ -53,7 +53,7 @@ class Functions(Partitions):
         init_kwargs: Mapping[str, Any] | None = None,
     ) -> Self:
         """As `map_batches`, with all rows of one group in each call. Each group must fit in a task's memory."""
-        keyed, keys = self._with_keys(by)
+        keyed, keys = self._with_keys("map_groups", by)
         return keyed._mapped("groups", (function, init_args, init_kwargs), schema, batch_format, keys=keys)
 
     def map(self, sql_or_function: str | Callable[..., Any], *, schema: Any = None) -> Self:

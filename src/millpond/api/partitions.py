@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from millpond.api.base import FrameBase
+from millpond.api.expr.core import Flags
+from millpond.api.expr.rendering import row_sql, sort_sql
 from millpond.engine.partitions import MOST_PARTITIONS, Evenly, Shuffled
 from millpond.engine.relations import Step
 from millpond.errors import QueryError
@@ -32,7 +34,7 @@ class Partitions(FrameBase):
             raise QueryError("repartition takes only one of hash_by, by and by_rows")
         if hash_by is None and by is None:
             return self._over(Evenly(inputs=(self._relation,), count=count, by_rows=by_rows), self._known)
-        keyed, keys = self._with_keys(by if hash_by is None else hash_by)
+        keyed, keys = self._with_keys("repartition", by if hash_by is None else hash_by)
         if by is not None and keys != 1:
             raise QueryError("repartition takes one expression for by=; several go with hash_by=")
         table = Shuffled(inputs=(keyed._relation,), count=count, keys=keys, is_hashed=by is None)
@@ -48,9 +50,10 @@ class Partitions(FrameBase):
             raise QueryError("a PIVOT on each partition needs its values listed, so that all get the same columns")
         return self._over(Step(sql=text, inputs=self._inputs(others), is_partial=True), self._types(text, *others))
 
-    def partial_sort(self, by: Any, *, descending: bool | Sequence[bool] = False) -> Self:
-        """Sort each partition by itself."""
-        return self.partial_sql(f"FROM {{0}} ORDER BY {self._order(by, descending)}")
+    def partial_sort(self, by: Any, *, descending: Flags = False, nulls_last: Flags = True) -> Self:
+        """Sort each partition by itself. The keys are those of `sort`, but NULLs come last, as in SQL."""
+        order = sort_sql(self, "partial_sort", [by], descending, nulls_last)
+        return self.partial_sql(f"FROM {{0}} ORDER BY {order}")
 
     def random_shuffle(self) -> Self:
         """The same rows in a random order, in as many partitions as before."""
@@ -58,8 +61,13 @@ class Partitions(FrameBase):
         dealt = self.repartition(count, by=f"least(floor(random() * {count}), {count - 1})") if count > 1 else self
         return dealt.partial_sql("FROM {0} ORDER BY random()")
 
-    def _order(self, by: Any, descending: bool | Sequence[bool]) -> str:
-        return ", ".join([by] if isinstance(by, str) else by)
+    def _with_keys(self, verb: str, keys: Any) -> tuple[Self, int]:
+        """The frame with further columns for these keys, and how many those are."""
+        values = [value for _, value in row_sql(self, verb, [keys])]
+        if not values:
+            raise QueryError(f"{verb} needs at least one key")
+        items = ", ".join(f"{value} AS __key_{number}" for number, value in enumerate(values))
+        return self._derive(f"SELECT *, {items} FROM {self._name}"), len(values)
 
 
 def partition_count(count: object) -> int:

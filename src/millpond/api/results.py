@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from millpond import machine
-from millpond.api.base import FrameBase
 from millpond.api.extras import require
+from millpond.api.steps.base import Steps
 from millpond.engine import writing
 from millpond.engine.relations import Step
 from millpond.engine.sinks import ArrowSink, HeldSink
@@ -29,7 +29,7 @@ _AS_ARROW, _AS_FRAME, _AS_DICTS = 1.1, 3, 16
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 10, 80
 
 
-class Results(FrameBase):
+class Results(Steps):
     def explain(self) -> str:
         """The stages, their pieces and their predicted memory."""
         with self._session._live().working():
@@ -44,7 +44,7 @@ class Results(FrameBase):
         """The first rows, as dicts."""
         if not hasattr(limit, "__index__") or limit < 0:
             raise QueryError(f"take needs a whole number of at least 0, not {limit!r}")
-        return self._then(f"FROM {self._name} LIMIT {int(limit)}").take_all()
+        return self._first(int(limit)).take_all()
 
     def take_all(self) -> list[dict[str, Any]]:
         """All rows, as dicts."""
@@ -140,12 +140,16 @@ class Results(FrameBase):
 
     def _repr_html_(self) -> str:
         """In a notebook: the first rows, which runs as much of the query as they need."""
-        table = self._then(f"FROM {self._name} LIMIT {_SHOWN_ROWS + 1}")._held(_AS_DICTS)
+        table = self._first(_SHOWN_ROWS + 1)._held(_AS_DICTS)
         head = "".join(f"<th>{_cell(name)}<br><small>{_cell(kind)}</small></th>" for name, kind in self._schema)
         rows = list(zip(*(values.to_pylist() for values in table.columns), strict=True))
         body = "".join(f"<tr>{''.join(f'<td>{_cell(v)}</td>' for v in row)}</tr>" for row in rows[:_SHOWN_ROWS])
         count = f"the first {_SHOWN_ROWS} rows" if len(rows) > _SHOWN_ROWS else f"{len(rows)} rows"
         return f"<table><caption>{count}</caption><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _first(self, count: int) -> "Results":
+        frame = self._in_order()
+        return frame._then(f"FROM {frame._name} LIMIT {count}")
 
     def _then(self, sql: str) -> "Results":
         """As `_derive`, for a query that cannot be wrong."""

@@ -6,13 +6,10 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import duckdb
-from duckdb.sqltypes import DuckDBPyType
-
+from millpond.api.expr.types import type_name
 from millpond.engine.relations import Schema
 from millpond.engine.state import State
 from millpond.errors import QueryError
-from millpond.plan.duck import syntax
 from millpond.sqltext import identifier
 from millpond.tasks import ToTypes
 
@@ -32,9 +29,11 @@ def type_names(state: State, declared: Sequence[Any]) -> tuple[str, ...]:
     """As DuckDB spells them, with the session's own types expanded."""
     if not declared:
         return ()
-    nulls = ", ".join(f"{_typed_null(each)} AS {identifier(str(n))}" for n, each in enumerate(declared))
+    nulls = ", ".join(
+        f"CAST(NULL AS {type_name(_without_none(each))}) AS {identifier(str(n))}" for n, each in enumerate(declared)
+    )
     with state.statements.held(write=False):
-        return tuple(type_name for _, type_name in state.ask(f"SELECT {nulls}", ToTypes(), catalog=True))
+        return tuple(spelled for _, spelled in state.ask(f"SELECT {nulls}", ToTypes(), catalog=True))
 
 
 def annotated_types(function: Callable[..., Any]) -> tuple[list[Any] | None, Any]:
@@ -50,33 +49,8 @@ def annotated_types(function: Callable[..., Any]) -> tuple[list[Any] | None, Any
     return [p.annotation for p in parameters] if is_known else None, returns
 
 
-def _typed_null(declared: Any) -> str:
-    text = f"CAST(NULL AS {_type_text(declared)})"
-    try:
-        node = syntax.parse(f"SELECT {text}")
-        (item,) = node["select_list"]
-        if item["class"] == "CAST" and item["child"]["class"] == "CONSTANT":
-            return syntax.expression_text(item)
-    except (syntax.NotUnderstood, ValueError, KeyError):
-        pass
-    raise QueryError(f"{declared!r} is not a type")
-
-
-def _type_text(declared: Any) -> str:
-    if isinstance(declared, str):
+def _without_none(declared: Any) -> Any:
+    if typing.get_origin(declared) not in (typing.Union, types.UnionType):
         return declared
-    if hasattr(declared, "__arrow_c_schema__"):
-        import pyarrow as pa
-
-        with duckdb.connect(config={"threads": 1}) as connection:
-            return str(connection.from_arrow(pa.schema([("value", declared)]).empty_table()).types[0])
-    if typing.get_origin(declared) in (typing.Union, types.UnionType):
-        options = [option for option in typing.get_args(declared) if option is not types.NoneType]
-        declared = options[0] if len(options) == 1 else declared
-    try:
-        return _TIMES.get(getattr(declared, "__name__", "")) or str(DuckDBPyType(declared))
-    except (duckdb.Error, TypeError):
-        raise QueryError(f"{declared!r} is not a type") from None
-
-
-_TIMES = {"date": "DATE", "datetime": "TIMESTAMP", "time": "TIME", "timedelta": "INTERVAL", "UUID": "UUID"}
+    options = [option for option in typing.get_args(declared) if option is not types.NoneType]
+    return options[0] if len(options) == 1 else declared

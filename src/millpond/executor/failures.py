@@ -8,7 +8,7 @@ from dataclasses import replace
 import duckdb
 
 from millpond.errors import QueryError
-from millpond.tasks import Cause, Failure, Job, TaskError
+from millpond.tasks import Cause, Failure, Job, TaskError, TextInput
 
 # DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
 _DISK = re.compile(r"max_temp_directory_size|No space left on device|Disk quota exceeded|File too large")
@@ -25,7 +25,11 @@ _USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogExce
 
 
 def with_file_names(failure: Failure, job: Job) -> Failure:
-    """Some of DuckDB's complaints about damaged data do not say where it is."""
+    """Some of DuckDB's complaints about damaged data do not say where it is, or name the copy that it read."""
+    for name, source in job.inputs.items():
+        if isinstance(source, TextInput):
+            where = f"{source.path} (from byte {source.start})".replace("\\", "\\\\")
+            failure = replace(failure, message=re.sub(rf'/[^"\n]*/{name}\b', where, failure.message))
     headline = failure.message.partition("\n")[0]
     if failure.cause is not Cause.QUERY or (" Error: " in headline and not _DAMAGE.search(headline)):
         return failure

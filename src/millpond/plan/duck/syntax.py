@@ -1,6 +1,8 @@
 """DuckDB's parser, as a library: text to syntax tree and back. Nothing is bound or evaluated in this process."""
 
 import json
+import os
+import re
 import threading
 from collections.abc import Iterator
 from functools import cache
@@ -13,6 +15,7 @@ from millpond.errors import QueryError
 Node = dict[str, Any]
 
 _lock = threading.Lock()
+_NUL = os.urandom(16).hex()
 
 
 class NotUnderstood(Exception):
@@ -47,7 +50,10 @@ def parse(query: str) -> Node:
 
 
 def query_text(node: Node) -> str:
-    return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": node}]}))
+    tree = json.dumps({"error": False, "statements": [{"node": node}]})
+    # DuckDB would cut a string at its first NUL.
+    marked = re.sub(r"\\(u0000|\\)", lambda m: _NUL if m[1] == "u0000" else m[0], tree) if r"\u0000" in tree else tree
+    return _call("json_deserialize_sql", marked).replace(_NUL, "\0")
 
 
 def expression_text(node: Node) -> str:
