@@ -27,6 +27,8 @@ class Stage:
     persists: bool = False
     #: The start of the statement that it belongs to.
     text: str = ""
+    #: The operator that is predicted to hold the most memory, if any holds state.
+    holder: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class TaskEnded:
     measured: Measurements
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class MemorySampled:
     """One worker's memory, its share of the client's included. A worker that is gone has a limit of 0."""
 

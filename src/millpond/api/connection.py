@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from millpond.api.monitor import Monitor
 from millpond.api.progress import Progress
 from millpond.cluster.runtime import Runtime
 from millpond.engine.script import Scripts
@@ -19,7 +20,8 @@ class Connection:
         self.statistics = Statistics()
         draws = progress and sys.stderr is not None and sys.stderr.isatty()
         self.progress = Progress(self.statistics, runtime.config.memory_limit, draws=draws)
-        runtime.observers += [self.statistics.observe, self.progress.observe]
+        self.monitor = Monitor(runtime)
+        runtime.observers += [self.statistics.observe, self.progress.observe, self.monitor.history.observe]
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

@@ -1,0 +1,48 @@
+"""`--dashboard`, `--report` and `explain --analyze`."""
+
+import argparse
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from millpond.errors import MillpondError
+
+if TYPE_CHECKING:  # the grammar is read before the workers start, and must not wait for DuckDB
+    from millpond.api.connection import Connection
+
+
+def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument_group("watching").add_argument
+    add("--dashboard", action="store_true", help="serve the live dashboard while the command runs, and print its link")
+    add("--report", metavar="FILE", help="save the dashboard as one HTML file, even if the command fails")
+    if command == "explain":
+        add("--analyze", action="store_true", help="run the script, and show what each stage really cost")
+    parser.set_defaults(analyze=False)
+
+
+@contextlib.contextmanager
+def observed(connection: "Connection", arguments: argparse.Namespace) -> Iterator[None]:
+    monitor = connection.monitor
+    with contextlib.closing(monitor), contextlib.ExitStack() as stack:
+        if arguments.report is not None:
+            stack.enter_context(monitor.reporting(arguments.report))
+        if arguments.dashboard:
+            print(f"millpond: the dashboard is at {monitor.link()}", file=sys.stderr, flush=True)
+        if arguments.analyze:
+            stack.enter_context(_analysed(connection))
+        yield
+
+
+@contextlib.contextmanager
+def _analysed(connection: "Connection") -> Iterator[None]:
+    from millpond.dashboard.analysis import analysis
+
+    with connection.monitor.recording() as history:
+        try:
+            yield
+        except MillpondError:
+            if history.stages:
+                print(analysis(history))
+            raise
+        print(analysis(history))

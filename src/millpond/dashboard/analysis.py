@@ -1,0 +1,64 @@
+"""A history as text, for `millpond explain --analyze`."""
+
+import textwrap
+from collections.abc import Iterator
+
+from millpond.dashboard.findings import findings
+from millpond.dashboard.history import History
+from millpond.dashboard.stages import StageRecord, title
+from millpond.sizes import format_size
+from millpond.terminal import printable
+
+_MOST_OPERATORS = 8
+
+
+def analysis(history: History) -> str:
+    with history.held():
+        return "\n".join(map(printable, _lines(history)))
+
+
+def _lines(history: History) -> Iterator[str]:
+    records, text = list(history.stages.values()), None
+    if not records:
+        yield "The script ran no stage."
+        return
+    for record in records:
+        if record.stage.text != text and (text := record.stage.text):
+            yield f"Query: {textwrap.shorten(text, 110, placeholder=' ...')}"
+        yield from _stage(record)
+        yield ""
+    seconds, memory = max(r.ended for r in records) - min(r.began for r in records), history.memory
+    yield (
+        f"{history.attempts.count:,} task{'s' * (history.attempts.count != 1)} in {seconds:.2f} s; peak memory "
+        f"{format_size(memory.peak_bytes)} of {format_size(history.config.memory_limit)}; "
+        f"{format_size(memory.spilled_bytes)} spilled."
+    )
+    for finding in findings(history):
+        yield ""
+        yield f"Finding: {finding.headline}"
+        for paragraph in (finding.text, f"Remedy: {finding.remedy}"):
+            yield from textwrap.wrap(paragraph, 118, initial_indent="  ", subsequent_indent="  ")
+
+
+def _stage(record: StageRecord) -> Iterator[str]:
+    stage = record.stage
+    pieces = f"{stage.pieces:,} piece{'s' * (stage.pieces != 1)}"
+    yield f"Stage {stage.id}: {title(stage)}, {pieces}, {record.ended - record.began:.2f} s, {record.state}"
+    if stage.reason:
+        yield f"  why:      {stage.reason}"
+    for name, reason in stage.unsplit:
+        yield f"  unsplit:  {name}: {reason}"
+    if record.retry_of:
+        yield f"  follows:  stage {record.retry_of}, which ran out of memory"
+    if record.inputs:
+        stages = f"stage{'s' * (len(record.inputs) > 1)} {', '.join(map(str, record.inputs))}"
+        yield f"  reads:    {format_size(record.total.read_bytes)} from {stages}"
+    stored = f", {format_size(record.stored_bytes)}" if record.stored_bytes else ""
+    yield f"  gives:    {record.total.rows:,} rows{stored}" + (f" ({stage.output})" if stage.output else "")
+    spilled = f", spilled {format_size(record.spilled_bytes)}" if record.spills else ""
+    predicted, peak = format_size(record.predicted_bytes), format_size(record.peak_bytes)
+    yield f"  memory:   predicted {predicted}, actual {peak} with the executor itself{spilled}"
+    if record.error:
+        yield f"  error:    {record.error.partition(chr(10))[0]}"
+    for name, (seconds, rows) in sorted(record.operators.items(), key=lambda item: -item[1][0])[:_MOST_OPERATORS]:
+        yield f"  {seconds:8.3f} s  {name:<28} {rows:>15,} rows"

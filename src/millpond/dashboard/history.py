@@ -1,0 +1,274 @@
+"""A bounded record of the scheduler's events, from which every view is made."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from millpond.config import Config
+from millpond.dashboard.attempts import OUTCOMES, Attempt, Attempts
+from millpond.dashboard.memory import Memory, Sample
+from millpond.dashboard.stages import StageRecord, add_timings, operator, title
+from millpond.events import Event, MemorySampled, QueryFinished, StageUpdated, TaskEnded, TaskStarted
+from millpond.tasks import Cause
+
+MOST_STAGES = 1000
+MOST_LABELS = 1000
+MOST_MISHAPS = 1000
+MOST_STACKS = 1000
+_LONGEST_MESSAGE = 300
+
+_OUTCOME_OF = {
+    None: "done",
+    Cause.MEMORY: "out of memory",
+    Cause.QUERY: "failed",
+    Cause.DISK: "out of disk",
+    Cause.CRASH: "crashed",
+    Cause.LOST: "input lost",
+    Cause.CANCELLED: "cancelled",
+}
+
+
+class Mishap(NamedTuple):
+    """What is known of a failed attempt beyond its row."""
+
+    revision: int
+    message: str
+    was_split: bool = False
+
+
+class Overflow(NamedTuple):
+    """The moment at which the most persisted data was on disk."""
+
+    on_disk: int = 0
+    persisted: int = 0
+    frames: int = 0
+
+
+class History:
+    """Read it only inside `held`."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        #: When it began, by the events' clock and by the calendar's.
+        self.origin, self.epoch = time.monotonic(), time.time()
+        #: Grows with every event, so that a reader can ask for what has changed.
+        self.revision = 1
+        self.attempts, self.memory = Attempts(), Memory()
+        self.stages: dict[int, StageRecord] = {}
+        self.running: dict[int, TaskStarted] = {}
+        #: Stages' titles, each with its number. Attempts and samples refer to these, and outlive their stages.
+        self.labels = {"Other": 0}
+        #: By the number of the attempt.
+        self.mishaps: dict[int, Mishap] = {}
+        self.outcomes: Counter[str] = Counter()
+        self.task_seconds, self.rows, self.stored_bytes = 0.0, 0, 0
+        self.operators: dict[str, tuple[float, int]] = {}
+        self.stacks: dict[tuple[str, ...], float] = {}
+        self.stacks_revision = 0
+        #: The bytes of each persisted frame, by its query.
+        self.persisted: dict[int, int] = {}
+        self.overflow = Overflow()
+        self._open: dict[int, list[int]] = {}  # the stages of each unfinished query
+        self._exhausted: dict[int, list[tuple[int, int]]] = {}  # by query: attempts and their stages, fate unknown
+        self._branches: list[History] = []
+        self._arrived: deque[Event] = deque()
+        self._lock = threading.Lock()
+
+    def observe(self, event: Event) -> None:
+        """Never waits. While a reader holds the history, events queue up for whoever comes next."""
+        self._arrived.append(event)
+        if self._lock.acquire(blocking=False):
+            try:
+                self._catch_up()
+            finally:
+                self._lock.release()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            self._catch_up()
+            yield
+
+    @contextlib.contextmanager
+    def branch(self) -> Iterator["History"]:
+        """A history of what happens during the block, beginning with the work that is under way."""
+        branch = History(self.config)
+        with self.held():
+            branch.running, branch.persisted = dict(self.running), dict(self.persisted)
+            branch.labels, branch.memory = dict(self.labels), self.memory.continued(branch.origin)
+            for number, record in self.stages.items():
+                if record.state in ("running", "waiting"):
+                    branch.stages[number] = replace(record, revision=1, operators=dict(record.operators))
+                    branch._open.setdefault(record.query, []).append(number)
+            self._branches.append(branch)
+        try:
+            yield branch
+        finally:
+            with self.held():
+                self._branches.remove(branch)
+
+    def task_stream(self) -> list[dict[str, Any]]:
+        with self.held():
+            blocks, labels, mishaps = self.attempts.since(0), list(self.labels), dict(self.mishaps)
+        return [
+            self._described(attempt, labels[attempt.label], mishaps.get(number))
+            for block in blocks
+            for number, attempt in enumerate(block.attempts(), block.first)
+        ]
+
+    def label_of(self, stage: int) -> int:
+        if not (record := self.stages.get(stage)):
+            return 0
+        label = title(record.stage)
+        if label not in self.labels and len(self.labels) >= MOST_LABELS:
+            label = operator(label)
+            if label not in self.labels and len(self.labels) >= 2 * MOST_LABELS:
+                return 0
+        return self.labels.setdefault(label, len(self.labels))
+
+    def _described(self, attempt: Attempt, label: str, mishap: Mishap | None) -> dict[str, Any]:
+        start = self.epoch + attempt.start
+        return {
+            "task": attempt.task,
+            "attempt": attempt.attempt,
+            "stage": attempt.stage,
+            "label": label,
+            "operator": operator(label),
+            "worker": worker_name(attempt.worker),
+            "executor": attempt.executor,
+            "start": start,
+            "stop": start + attempt.seconds,
+            "transfer_seconds": attempt.transfer_seconds,
+            "outcome": "split" if mishap and mishap.was_split else OUTCOMES[attempt.outcome],
+            "killed": bool(attempt.was_killed),
+            "message": mishap.message if mishap else "",
+            "rows": attempt.rows,
+            "stored_bytes": attempt.stored_bytes,
+            "transfer_bytes": attempt.transfer_bytes,
+            "peak_bytes": attempt.peak_bytes,
+            "spilled_bytes": attempt.spilled_bytes,
+        }
+
+    def _catch_up(self) -> None:
+        while self._arrived:
+            event = self._arrived.popleft()
+            self.revision += 1
+            for branch in self._branches:
+                branch.observe(event)
+            match event:
+                case StageUpdated():
+                    self._stage_updated(event)
+                case TaskStarted():
+                    self.running[event.task] = event
+                    if record := self._changed(event.stage):
+                        record.running += 1
+                case TaskEnded():
+                    self._task_ended(event)
+                case MemorySampled():
+                    self._memory_sampled(event)
+                case QueryFinished():
+                    self.persisted.pop(event.query, None)
+                    self._exhausted.pop(event.query, None)
+                    for record in filter(None, map(self._changed, self._open.pop(event.query, ()))):
+                        record.is_over = True
+
+    def _changed(self, stage: int) -> StageRecord | None:
+        if record := self.stages.get(stage):
+            record.revision = self.revision
+        return record
+
+    def _stage_updated(self, event: StageUpdated) -> None:
+        stage, now = event.stage, event.time - self.origin
+        if not (record := self._changed(stage.id)):
+            if len(self.stages) >= MOST_STAGES:
+                self._forget_a_stage()
+            record = self.stages[stage.id] = StageRecord(stage, event.query, now, now, revision=self.revision)
+            record.retry_of = stage.retry_of
+            self._open.setdefault(event.query, []).append(stage.id)
+            # A query that begins a stage after running out of memory has split what failed.
+            for number, failed in self._exhausted.pop(event.query, ()):
+                record.retry_of = record.retry_of or failed
+                if number in self.mishaps:
+                    self.mishaps[number] = Mishap(self.revision, self.mishaps[number].message, was_split=True)
+                if earlier := self._changed(failed):
+                    earlier.split += 1
+        record.stage, record.inputs = stage, event.inputs
+        record.predicted_bytes = max(record.predicted_bytes, stage.predicted_bytes)
+
+    def _forget_a_stage(self) -> None:
+        records = self.stages.values()
+        oldest = next((r for r in records if r.state not in ("running", "waiting")), next(iter(records)))
+        del self.stages[oldest.stage.id]
+        if oldest.query in self._open:
+            self._open[oldest.query].remove(oldest.stage.id)
+
+    def _task_ended(self, event: TaskEnded) -> None:
+        measured, now, outcome = event.measured, event.time - self.origin, _OUTCOME_OF[event.cause]
+        started, seconds = self.running.pop(event.task, None), measured.seconds
+        if started and not seconds and event.cause is Cause.CRASH:  # its worker is gone, and measured nothing
+            seconds = event.time - started.time
+        if record := self._changed(event.stage):
+            record.add(event, now)
+            if record.stage.persists and event.stored_bytes:
+                self.persisted[record.query] = self.persisted.get(record.query, 0) + event.stored_bytes
+            if event.cause is Cause.MEMORY:
+                self._exhausted.setdefault(record.query, []).append((self.attempts.count, event.stage))
+        if event.cause not in (None, Cause.CANCELLED):
+            self.mishaps[self.attempts.count] = Mishap(self.revision, event.message[:_LONGEST_MESSAGE])
+            if len(self.mishaps) > MOST_MISHAPS:
+                del self.mishaps[next(iter(self.mishaps))]
+        self.attempts.add(
+            Attempt(
+                start=now - seconds,
+                seconds=seconds,
+                transfer_seconds=min(seconds, measured.transfer_seconds),
+                stage=event.stage,
+                task=event.task,
+                attempt=event.attempt,
+                worker=event.worker,
+                executor=measured.executor,
+                lane=measured.lane,
+                label=self.label_of(event.stage),
+                outcome=OUTCOMES.index(outcome),
+                was_killed=measured.was_killed and event.cause is Cause.MEMORY,
+                rows=event.rows,
+                stored_bytes=event.stored_bytes,
+                transfer_bytes=measured.transfer_bytes,
+                peak_bytes=measured.peak_bytes,
+                spilled_bytes=measured.spilled_bytes,
+            )
+        )
+        self.outcomes[outcome] += 1
+        self.task_seconds += seconds
+        self.rows += event.rows
+        self.stored_bytes += event.stored_bytes
+        add_timings(self.operators, measured.profile.operators)
+        for stack, spent in measured.profile.stacks:
+            self._add_stack(stack, spent)
+
+    def _add_stack(self, stack: tuple[str, ...], seconds: float) -> None:
+        """Once there are too many, a new stack's time goes to the nearest caller that is known."""
+        while stack not in self.stacks and len(self.stacks) >= MOST_STACKS and stack != ("other functions",):
+            stack = stack[:-1] or ("other functions",)
+        stack = tuple(map(sys.intern, stack))
+        self.stacks[stack] = self.stacks.get(stack, 0) + seconds
+        self.stacks_revision = self.revision
+
+    def _memory_sampled(self, event: MemorySampled) -> None:
+        by_label = tuple((self.label_of(stage), size) for stage, size in event.by_stage)
+        self.memory.add(Sample(self.revision, replace(event, by_stage=()), by_label))
+        persisted = sum(self.persisted.values())
+        # Events do not say whose data is on disk, but what cannot be in memory must be.
+        on_disk = min(self.memory.total("managed_on_disk"), persisted - self.memory.total("managed"))
+        self.overflow = max(
+            self.overflow, Overflow(on_disk, persisted, len(self.persisted)) if on_disk > 0 else Overflow()
+        )
+
+
+def worker_name(worker: int) -> str:
+    return f"worker-{worker}"

@@ -1,0 +1,67 @@
+"""Workers' memory over time. The latest samples are all kept; older ones are thinned, keeping the highest."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from millpond.events import MemorySampled
+
+MOST_SAMPLES = 3000
+_RECENT_SAMPLES = 1000
+_OLD_SAMPLES = 1000
+
+
+class Sample(NamedTuple):
+    #: The history's revision when it came.
+    revision: int
+    event: MemorySampled
+    #: The label of each running task, and the memory of its executor.
+    by_label: tuple[tuple[int, int], ...]
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.samples: list[Sample] = []
+        #: Of each worker that is there.
+        self.latest: dict[int, Sample] = {}
+        #: The revision at which samples were last thinned.
+        self.thinned = 0
+        #: Of all workers together.
+        self.peak_bytes = self.spilled_bytes = self.most_on_disk = 0
+
+    def add(self, sample: Sample) -> None:
+        event = sample.event
+        before = self.latest.pop(event.worker, None)
+        self.spilled_bytes += max(0, event.spilled - (before.event.spilled if before else 0))
+        # Workers report by turns, so the others are taken at their last level.
+        self.peak_bytes = max(self.peak_bytes, self.total("used") + event.peak)
+        self.most_on_disk = max(self.most_on_disk, self.total("managed_on_disk") + event.managed_on_disk)
+        if event.limit:
+            self.latest[event.worker] = sample
+        self.samples.append(sample)
+        if len(self.samples) > MOST_SAMPLES:
+            self.samples[:-_RECENT_SAMPLES] = _thinned(self.samples[:-_RECENT_SAMPLES])
+            self.thinned = sample.revision
+
+    def total(self, figure: str) -> int:
+        return sum(getattr(sample.event, figure) for sample in self.latest.values())
+
+    def continued(self, now: float) -> "Memory":
+        """A new record that starts from the present levels."""
+        memory = Memory()
+        for worker, (_, event, by_label) in self.latest.items():
+            memory.latest[worker] = Sample(1, replace(event, time=now, peak=event.used), by_label)
+        memory.samples = list(memory.latest.values())
+        return memory
+
+
+def _thinned(samples: list[Sample]) -> list[Sample]:
+    """Each worker's highest and last sample in every span of time. The last keeps an idle time from looking busy."""
+    start, workers = samples[0].event.time, len({sample.event.worker for sample in samples})
+    span = (samples[-1].event.time - start) / max(1, _OLD_SAMPLES // (2 * workers) - 1) or 1
+    spans: dict[tuple[int, int], tuple[Sample, Sample]] = {}
+    for sample in samples:
+        key = sample.event.worker, int((sample.event.time - start) / span)
+        highest = spans.get(key, (sample,))[0]
+        spans[key] = sample if sample.event.peak > highest.event.peak else highest, sample
+    kept = {sample.revision for pair in spans.values() for sample in pair}
+    return [sample for sample in samples if sample.revision in kept][-_OLD_SAMPLES:]

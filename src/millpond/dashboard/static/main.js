@@ -1,0 +1,119 @@
+// Loading the history, saved or live, and deciding when each view is drawn.
+
+const VIEWS = {
+  summary: showSummary,
+  tasks: showTasks,
+  memory: showMemory,
+  progress: showProgress,
+  graph: showGraph,
+  profile: showProfile,
+  findings: showFindings,
+};
+// The browser shares its CPUs with the job, so a view that is scrolled away is drawn only this often.
+const UNSEEN_MILLISECONDS = 5000;
+const RETRY_MILLISECONDS = 3000;
+
+const stale = new Set();
+const seen = new Set();
+const drawnAt = new Map();
+
+function draw(names = Object.keys(VIEWS)) {
+  if (!model.revision) return;
+  const texts = queries({ all: true }).map(([query]) => [query, `${query}: ${oneLine(model.texts.get(query).slice(0, 90))}`]);
+  setOptions(byId("query"), [["", "all queries"], ...texts]);
+  timeline.update();
+  for (const name of names) {
+    VIEWS[name]();
+    stale.delete(name);
+    drawnAt.set(name, performance.now());
+  }
+}
+
+/** A view in which text is being selected is left as it is. */
+function drawStale() {
+  const selection = getSelection();
+  const isDue = (name) => seen.has(name) || performance.now() - (drawnAt.get(name) ?? -Infinity) > UNSEEN_MILLISECONDS;
+  const isHeld = (name) => !selection.isCollapsed && byId(name).contains(selection.anchorNode);
+  const due = Object.keys(VIEWS).filter((name) => stale.has(name) && isDue(name) && !isHeld(name));
+  if (due.length && !document.hidden) draw(due);
+}
+
+function setStatus(state, text) {
+  document.body.dataset.state = state;
+  if (byId("status").textContent !== text) byId("status").textContent = text;
+}
+
+/** The server holds each request for a second, so there is no timer here. */
+async function follow() {
+  const headers = { Authorization: `Bearer ${new URLSearchParams(location.search).get("token")}` };
+  timeline.choice = "latest";
+  while (!model.isFinal) {
+    const known = model.revision;
+    const response = await fetch(`state?revision=${known}&attempts=${model.heard}`, { headers }).catch(() => null);
+    const snapshot = response?.ok && (await response.json().catch(() => null));
+    if (response?.status === 403) break; // another session has the port now
+    if (!snapshot) {
+      setStatus("lost", "No answer from the session; this is its last known state");
+      await new Promise((resume) => setTimeout(resume, RETRY_MILLISECONDS));
+      continue;
+    }
+    await absorb(snapshot);
+    if (model.revision !== known || model.running.length) Object.keys(VIEWS).forEach((name) => stale.add(name));
+    drawStale();
+    setStatus("live", "● Live");
+  }
+  model.isFinal = true;
+  draw();
+  setStatus("ended", "The session has ended");
+}
+
+async function showSaved(text) {
+  await absorb(JSON.parse(text));
+  draw();
+  const began = new Date(model.epoch * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  setStatus("saved", `Report of ${duration(model.now)} from ${began}`);
+}
+
+function setTheme(isDark) {
+  document.documentElement.dataset.theme = isDark ? "dark" : "light";
+  byId("theme").textContent = isDark ? "Light theme" : "Dark theme";
+  draw();
+}
+
+function listen() {
+  const clicks = {
+    theme: () => setTheme(document.documentElement.dataset.theme !== "dark"),
+    earlier: () => timeline.move(-0.5),
+    later: () => timeline.move(0.5),
+    "zoom-in": () => timeline.zoom(0.5),
+    "zoom-out": () => timeline.zoom(2),
+    "zoom-latest": () => timeline.choose("latest"),
+    "zoom-all": () => timeline.choose("all"),
+  };
+  for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
+  timeline.onChange = () => draw(["tasks", "memory"]);
+  byId("worker").addEventListener("change", () => draw(["memory"]));
+  byId("query").addEventListener("change", () => draw(["progress", "graph", "profile"]));
+  addEventListener("scroll", hideTooltip);
+  document.addEventListener("visibilitychange", drawStale);
+
+  let width = document.body.clientWidth;
+  new ResizeObserver(() => {
+    if (width !== document.body.clientWidth) requestAnimationFrame(timeline.onChange);
+    width = document.body.clientWidth;
+  }).observe(document.body);
+
+  const watcher = new IntersectionObserver((changes) => {
+    for (const { target, isIntersecting } of changes) isIntersecting ? seen.add(target.id) : seen.delete(target.id);
+    drawStale();
+  });
+  Object.keys(VIEWS).forEach((name) => watcher.observe(byId(name)));
+
+  const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+  prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
+  setTheme(prefersDark.matches);
+}
+
+listen();
+const saved = byId("snapshot").textContent;
+saved ? showSaved(saved) : follow();

@@ -1,0 +1,189 @@
+// Worker memory: over time by operator, and a bar for each worker.
+
+const MOST_LAYERS = 12;
+const OTHER_OPERATORS = "other operators";
+// Workers report only while something changes, so a level holds across a longer silence than this.
+const SILENCE = 0.6;
+const BYTE_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
+
+/** The chosen workers' total after each sample in the window, and after those just outside it. */
+let levels = [];
+
+function rungs() {
+  const { target_fraction, spill_fraction, pause_fraction, kill_fraction } = model.thresholds;
+  const shares = { target: target_fraction, spill: spill_fraction, pause: pause_fraction, kill: kill_fraction, limit: 1 };
+  return Object.entries(shares);
+}
+
+function levelsInWindow(worker) {
+  const [start, stop] = timeline.window;
+  const latest = new Map();
+  const found = [];
+  for (const sample of model.samples) {
+    if (worker && sample.worker !== worker) continue;
+    const last = found.at(-1);
+    if (last?.time > stop) break;
+    if (last && sample.time - last.time > SILENCE && !last.byOperator.size) {
+      found.push({ ...last, time: sample.time - SILENCE / 3, peak: last.used });
+    }
+    sample.limit ? latest.set(sample.worker, sample) : latest.delete(sample.worker);
+    if (sample.time <= start) found.length = 0;
+    const level = totalOf([...latest.values()]);
+    found.push({ ...level, time: sample.time, peak: level.used - sample.used + sample.peak });
+  }
+  const last = found.at(-1);
+  const end = Math.min(stop, model.now);
+  if (last?.time < end) found.push({ ...last, time: end, peak: last.used });
+  return found;
+}
+
+function totalOf(samples) {
+  const total = { limit: 0, used: 0, managed: 0, disk: 0, byOperator: new Map() };
+  for (const sample of samples) {
+    for (const figure of ["limit", "used", "managed", "disk"]) total[figure] += sample[figure];
+    for (const [name, bytes] of sample.byOperator) total.byOperator.set(name, (total.byOperator.get(name) ?? 0) + bytes);
+  }
+  return total;
+}
+
+const runningBytes = (level) => sum([...level.byOperator.values()]);
+const restingBytes = (level) => Math.max(0, level.used - level.managed - runningBytes(level));
+const chartLimit = () => (Number(byId("worker").value) && highest(levels.map(({ limit }) => limit))) || model.limit;
+
+/** From the bottom up: each has a name, a fill, and its bytes at a level. */
+function memoryLayers() {
+  const peaks = new Map();
+  for (const [name, bytes] of levels.flatMap((level) => [...level.byOperator])) {
+    peaks.set(name, Math.max(peaks.get(name) ?? 0, bytes));
+  }
+  const largest = [...peaks.keys()].sort((a, b) => peaks.get(b) - peaks.get(a)).slice(0, MOST_LAYERS);
+  const own = (name) => (level) => level.byOperator.get(name) ?? 0;
+  const others = (level) => runningBytes(level) - sum(largest.map((name) => own(name)(level)));
+  return [
+    { label: "managed: stored data", fill: fills.managed, bytes: (level) => level.managed },
+    { label: "unmanaged: resting processes", fill: fills.unmanaged, bytes: restingBytes },
+    ...[...peaks.keys()]
+      .filter((name) => largest.includes(name))
+      .map((name) => ({ label: name, fill: () => fills.operator(name), bytes: own(name) })),
+    ...(peaks.size > MOST_LAYERS ? [{ label: OTHER_OPERATORS, fill: () => colour("line"), bytes: others }] : []),
+  ];
+}
+
+function drawRungs(plot) {
+  const { ctx: pen, bbox } = plot;
+  const pixel = devicePixelRatio;
+  let lastLabel = -Infinity;
+  for (const [name, share] of rungs().reverse()) {
+    const y = Math.round(plot.valToPos(share * chartLimit(), "y", true)) + 0.5;
+    const isLimit = name === "limit";
+    pen.strokeStyle = pen.fillStyle = colour(isLimit ? "ink" : "quiet");
+    pen.lineWidth = (isLimit ? 2 : 1) * pixel;
+    pen.setLineDash(isLimit ? [] : [4 * pixel, 4 * pixel]);
+    pen.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
+    lastLabel = Math.max(y - (isLimit ? 2 * pixel : 0), lastLabel + 13 * pixel);
+    const text = isLimit ? `limit ${size(chartLimit())}` : `${name} ${Math.round(100 * share)}%`;
+    pen.fillText(text, bbox.left + bbox.width + 6 * pixel, lastLabel);
+  }
+}
+
+function describeLevel(event, time) {
+  const level = levels.reduce((a, b) => (Math.abs(b.time - time) < Math.abs(a.time - time) ? b : a), levels[0]);
+  if (!level) return;
+  showTooltip(event, `${size(level.used)} at ${clockTime(level.time, 0.1)}`, [
+    ["Highest just before", level.peak > level.used && size(level.peak)],
+    ...[...level.byOperator].map(([name, bytes]) => [name, size(bytes)]),
+    ["Resting processes", size(restingBytes(level))],
+    ["Managed", size(level.managed)],
+    ["Spilled", size(level.disk)],
+  ]);
+}
+
+const byteAxis = { incrs: BYTE_STEPS, space: 26, values: (_plot, ticks) => ticks.map(size) };
+
+const memoryChart = new TimeChart("memory-chart", {
+  range: () => [0, Math.max(chartLimit(), highest(levels.map(({ peak }) => peak)))],
+  axis: byteAxis,
+  draw: drawRungs,
+  hover: describeLevel,
+  showsTime: false,
+});
+
+const diskChart = new TimeChart("disk-chart", {
+  range: () => [0, Math.max(2 ** 20, highest(levels.map(({ disk }) => disk)))],
+  axis: { ...byteAxis, splits: (_plot, _axis, low, high) => [low, high] },
+  draw({ ctx: pen, bbox }) {
+    pen.fillStyle = colour("quiet");
+    pen.fillText("on disk", bbox.left + bbox.width + 6 * devicePixelRatio, bbox.top + bbox.height / 2);
+  },
+  hover: describeLevel,
+});
+
+function showMemoryOverTime() {
+  const workers = [...new Set(model.samples.map(({ worker }) => worker))].sort((a, b) => a - b);
+  setOptions(byId("worker"), [["", "all workers"], ...workers.map((worker) => [worker, workerName(worker)])]);
+  levels = levelsInWindow(Number(byId("worker").value));
+  const layers = memoryLayers();
+  const times = levels.map(({ time }) => time);
+  const tops = [];
+  for (const layer of layers) tops.unshift(levels.map((level, at) => (tops[0]?.[at] ?? 0) + layer.bytes(level)));
+  // Each area reaches down to zero, so the highest is painted first.
+  const areas = layers.map(({ label, fill }) => ({ label, fill, width: 0 })).reverse();
+  const peak = { label: "peak", stroke: () => colour("ink"), width: 1 };
+  memoryChart.show(216, [...areas, peak], [times, ...tops, levels.map((level) => level.peak)]);
+  diskChart.show(74, [{ label: "disk", fill: fills.spilled, width: 0 }], [times, levels.map(({ disk }) => disk)]);
+  const entry = ({ label, fill, bytes }) => legendEntry(swatch(fill()), `${label}, up to ${size(highest(levels.map(bytes)))}`);
+  byId("memory-legend").replaceChildren(
+    ...[...layers, { label: "spilled", fill: fills.spilled, bytes: (level) => level.disk }].map(entry),
+    element("span", `— peak, up to ${size(highest(levels.map((level) => level.peak)))}`),
+  );
+}
+
+/** A live page shows each worker as it is now. Afterwards that says little, so it shows each at its fullest. */
+function barSamples() {
+  if (!model.isFinal) return model.workers;
+  const fullest = new Map();
+  const load = (sample) => sample?.used + sample?.disk || 0;
+  for (const sample of model.samples) if (load(sample) > load(fullest.get(sample.worker))) fullest.set(sample.worker, sample);
+  return [...fullest.values()].sort((a, b) => a.worker - b.worker);
+}
+
+function workerBar(sample, span, width) {
+  const { managed, used, limit, disk } = sample;
+  const canvas = withProperties(element("canvas"), { width, height: Math.round(20 * devicePixelRatio) });
+  const pen = canvas.getContext("2d");
+  const fill = (fillStyle, from, bytes) =>
+    withProperties(pen, { fillStyle }).fillRect((width * from) / span, 0, (width * bytes) / span, canvas.height);
+  fill(colour("track"), 0, limit);
+  let taken = 0;
+  const running = [...sample.byOperator].map(([name, bytes]) => [fills.operator(name), bytes]);
+  for (const [fillStyle, bytes] of [[fills.managed(), managed], [fills.unmanaged(), restingBytes(sample)], ...running]) {
+    fill(fillStyle, taken, bytes);
+    taken += bytes;
+  }
+  fill(fills.spilled(), limit, disk);
+  const marks = rungs().map(([name, share]) => {
+    const mark = withStyle(element(`.rung.${name}`), { left: percent((share * limit) / span) });
+    return withProperties(mark, { title: `${name}: ${size(share * limit)}` });
+  });
+  const holders = [...sample.byOperator].map(([name, bytes]) => `${name} ${size(bytes)}`).join(", ");
+  const text =
+    `${size(used)} of ${size(limit)}${model.isFinal ? ` at its fullest, at ${clockTime(sample.time, 0.1)}` : ""}: ` +
+    `managed ${size(managed)}, unmanaged ${size(used - managed)}${holders && ` (${holders})`}; ` +
+    `spilled ${size(disk)}${disk > span - limit ? ", more than is drawn" : ""}`;
+  return element(".worker", workerName(sample.worker), element(".bar", canvas, marks), element("p.hint", text));
+}
+
+/** Memory runs up to the limit, and what is on disk goes on beyond it. */
+function showWorkerBars() {
+  const samples = barSamples();
+  const limit = highest(samples.map((sample) => sample.limit));
+  const span = limit + Math.min(2 * limit, Math.max(limit / 2, highest(samples.map(({ disk }) => disk))));
+  const width = Math.round((byId("worker-bars").clientWidth - AXIS_WIDTH - 8) * devicePixelRatio);
+  const bars = samples.map((sample) => workerBar(sample, span, width));
+  byId("worker-bars").replaceChildren(...(bars.length ? bars : [element("p.hint", "No worker has reported yet.")]));
+}
+
+function showMemory() {
+  showMemoryOverTime();
+  showWorkerBars();
+}

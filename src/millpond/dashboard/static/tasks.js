@@ -1,0 +1,143 @@
+// The task stream: a lane for each executor. One that replaces another takes over its lane.
+
+const LANE_HEIGHT = 46;
+const TALLEST_STREAM = 560;
+
+/** Each has a worker, a place on it, and its tasks in the window. */
+let lanes = [];
+
+function lanesInWindow() {
+  const [start, stop] = timeline.window;
+  const found = new Map();
+  const running = model.running.map((task) => ({ ...task, stop: model.now, outcome: "running" }));
+  for (const task of model.attempts.concat(running)) {
+    if (task.stop < start || task.start > stop) continue;
+    const key = task.worker * 4096 + task.lane;
+    if (!found.has(key)) found.set(key, { key, worker: task.worker, lane: task.lane, tasks: [] });
+    found.get(key).tasks.push(task);
+  }
+  return [...found.values()].sort((a, b) => a.key - b.key);
+}
+
+const NO_MARKS = [];
+
+function marksOf(task) {
+  if (task.outcome === "done" && !task.spilled_bytes) return NO_MARKS;
+  const marks = task.spilled_bytes ? ["spilled"] : [];
+  if (task.was_killed) marks.push("killed");
+  if (model.mishaps.get(task.number)?.wasSplit) marks.push("split");
+  else if (!["done", "running", "cancelled"].includes(task.outcome)) marks.push("failed");
+  return marks;
+}
+
+function drawLane(plot, tasks, top, height) {
+  const { ctx: pen, bbox } = plot;
+  const [start, stop] = timeline.window;
+  const pixel = devicePixelRatio;
+  const xOf = (time) => bbox.left + bbox.width * Math.max(0, Math.min(1, (time - start) / (stop - start)));
+  const markRoom = height > 30 * pixel ? 14 * pixel : 0;
+  const [y, tall] = [Math.round(top + markRoom + pixel), Math.max(1, Math.round(height - markRoom - 3 * pixel))];
+  const marked = [];
+  let painted = -1;
+  for (const task of tasks) {
+    const left = Math.round(xOf(task.start));
+    const right = Math.max(left + 1, Math.round(xOf(task.stop)));
+    const marks = marksOf(task);
+    if (marks.length) marked.push([right, marks]);
+    if (right === painted && right - left <= 1) continue; // many tasks may share a pixel
+    painted = right;
+    const width = right - left > 4 * pixel ? right - left - pixel : right - left;
+    const moved = Math.min(width, Math.round(xOf(task.start + (task.transfer_seconds ?? 0))) - left);
+    pen.globalAlpha = task.outcome === "running" || task.outcome === "cancelled" ? 0.6 : 1;
+    pen.fillStyle = fills.operator(operatorOf(task.label));
+    pen.fillRect(left, y, width, tall);
+    if (moved > 0) withProperties(pen, { fillStyle: fills.transfer() }).fillRect(left, y, moved, tall);
+    pen.globalAlpha = 1;
+    if (tall >= 13 * pixel && width - moved > 28 * pixel) {
+      const names = [titleOf(task.label), operatorOf(task.label)];
+      if (task.outcome !== "done") names.unshift(`${names[0]}, ${task.outcome}`);
+      const name = names.find((text) => pen.measureText(text).width < width - moved - 8 * pixel);
+      if (name) withProperties(pen, { fillStyle: ON_COLOUR }).fillText(name, left + moved + 4 * pixel, y + tall / 2);
+    }
+  }
+  drawMarks(pen, marked, markRoom ? top + markRoom / 2 + pixel : y + tall / 2);
+}
+
+/** Over the end of each task. Where they crowd, some are left out, and the graver ones lie on top. */
+function drawMarks(pen, marked, y) {
+  const room = 11 * devicePixelRatio;
+  for (const kind of Object.keys(MARKS)) {
+    let last = -Infinity;
+    for (const [right, marks] of marked) {
+      const x = right - room * (marks.length - marks.indexOf(kind) - 0.5);
+      if (!marks.includes(kind) || Math.abs(x - last) < room) continue;
+      drawMark(pen, kind, x, y);
+      last = x;
+    }
+  }
+}
+
+function describeTask(event, time, place) {
+  const slack = (3 * (timeline.window[1] - timeline.window[0])) / taskChart.plot.over.clientWidth;
+  const distance = (task) => Math.max(0, task.start - time, time - task.stop);
+  const tasks = lanes[Math.floor(lanes.length - place)]?.tasks ?? [];
+  const task = tasks.reduce((best, other) => (distance(other) < (best ? distance(best) : slack) ? other : best), null);
+  if (!task) return hideTooltip();
+  const mishap = model.mishaps.get(task.number);
+  const fate = [task.outcome, task.was_killed && "killed", mishap?.wasSplit && "then split"].filter(Boolean);
+  showTooltip(event, titleOf(task.label), [
+    ["Task", `${task.task} of stage ${task.stage}${task.attempt > 1 ? `, attempt ${task.attempt}` : ""}`],
+    ["Outcome", fate.join(", ")],
+    ["Where", workerName(task.worker) + (task.executor === undefined ? "" : `, executor ${task.executor}`)],
+    ["Time", `${duration(task.stop - task.start)}, from ${clockTime(task.start, 0.01)}`],
+    ["Transfer", task.transfer_bytes && `${size(task.transfer_bytes)} in ${duration(task.transfer_seconds)}`],
+    ["Rows", task.outcome === "done" && whole(task.rows)],
+    ["Stored", task.stored_bytes && size(task.stored_bytes)],
+    ["Peak memory", task.peak_bytes && size(task.peak_bytes)],
+    ["Spilled", task.spilled_bytes && size(task.spilled_bytes)],
+    ["Error", mishap?.message],
+  ]);
+}
+
+function laneName(plot, place) {
+  const index = Math.floor(lanes.length - place);
+  const every = Math.ceil((14 * devicePixelRatio * lanes.length) / plot.bbox.height);
+  return index % every ? "" : `${workerName(lanes[index].worker)} · ${lanes[index].lane + 1}`;
+}
+
+const taskChart = new TimeChart("task-chart", {
+  range: () => [0, Math.max(1, lanes.length)],
+  axis: {
+    grid: { show: false },
+    space: 1,
+    splits: () => lanes.map((_, index) => index + 0.4),
+    values: (plot, places) => places.map((place) => laneName(plot, place)),
+  },
+  draw(plot) {
+    const height = plot.bbox.height / lanes.length;
+    lanes.forEach((lane, index) => drawLane(plot, lane.tasks, plot.bbox.top + index * height, height));
+  },
+  hover: describeTask,
+});
+
+function showTasks() {
+  lanes = lanesInWindow();
+  taskChart.show(30 + Math.min(TALLEST_STREAM, Math.max(1, lanes.length) * LANE_HEIGHT));
+  const counts = new Map();
+  const marks = Object.fromEntries(Object.keys(MARKS).map((kind) => [kind, 0]));
+  for (const task of lanes.flatMap((lane) => lane.tasks)) {
+    counts.set(operatorOf(task.label), (counts.get(operatorOf(task.label)) ?? 0) + 1);
+    for (const kind of marksOf(task)) marks[kind]++;
+  }
+  byId("task-legend").replaceChildren(
+    ...[...counts].map(([name, count]) => legendEntry(swatch(fills.operator(name)), `${name}: ${whole(count)}`)),
+    legendEntry(swatch(fills.transfer()), "transfer"),
+    legendEntry(swatch(fills.idle()), "idle"),
+    ...Object.entries(marks).map(([kind, count]) => legendEntry(markSwatch(kind), `${MARKS[kind][0]}: ${whole(count)}`)),
+  );
+  const shown = sum([...counts.values()]);
+  byId("task-chart").ariaLabel = `${counted(shown, "task")} in ${counted(lanes.length, "lane")}`;
+  const forgotten = model.totals.attempts - model.attempts.length;
+  const note = forgotten > 0 ? `The first ${counted(forgotten, "task")} are no longer kept.` : "";
+  byId("task-note").textContent = model.totals.attempts || model.running.length ? note : "No task has run yet.";
+}
