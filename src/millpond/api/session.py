@@ -10,6 +10,8 @@ from millpond.api import workers as on_workers
 from millpond.api.connection import Connection
 from millpond.api.frame import DataFrame
 from millpond.api.importers import Importers
+from millpond.api.monitor import Monitor
+from millpond.api.observing import Observing
 from millpond.api.readers import Readers
 from millpond.api.sql_functions import create_function
 from millpond.cluster.runtime import Runtime
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class Session(Readers, Importers):
+class Session(Readers, Importers, Observing):
     """Workers on this machine that run queries inside one memory limit. It may be used from several threads.
 
     Args:
@@ -57,7 +59,7 @@ class Session(Readers, Importers):
         )
         self._connection = Connection(Runtime(settings), progress=progress)
         self._process = os.getpid()
-        self._close = weakref.finalize(self, _close, self._connection.runtime, self._process)
+        self._close = weakref.finalize(self, _close, self._connection.runtime, self._connection.monitor, self._process)
 
     @property
     def memory_limit(self) -> int:
@@ -164,9 +166,10 @@ class Session(Readers, Importers):
         return self._connection
 
 
-def _close(runtime: Runtime, process: int) -> None:
+def _close(runtime: Runtime, monitor: Monitor, process: int) -> None:
     if os.getpid() == process:  # a forked child must leave its parent's workers and files alone
         runtime.close()
+        monitor.close()
 
 
 def keepers(frames: Iterable[DataFrame | Iterable[DataFrame]], *, only_own: bool) -> Iterator[Keeper]:

@@ -3,6 +3,7 @@
 import argparse
 
 from millpond import __version__
+from millpond.cli import observing
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,6 +28,7 @@ def parser() -> argparse.ArgumentParser:
     ):
         _query(sub)
         _output(sub)
+        observing.add_arguments(sub, sub.prog.split()[-1])
     demo = command("demo", "generate data, and run a job far larger than its limit")
     demo.add_argument("--rows", type=int, default=20_000_000, metavar="N", help="how many rows to generate")
     command("doctor", "show the limits, folders and versions in force, each with its source")

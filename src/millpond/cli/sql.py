@@ -8,6 +8,7 @@ from pathlib import Path
 
 from millpond.api.connection import Connection
 from millpond.api.results import output_mode
+from millpond.cli.observing import observed
 from millpond.cli.printing import print_result
 from millpond.cli.tables import named_tables
 from millpond.cluster.runtime import Runtime
@@ -30,9 +31,9 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     if arguments.stats:
         _write_stats(arguments.stats, connection)  # a path that cannot be written should not cost a whole run
     try:
-        with connection.working():
+        with observed(connection, arguments), connection.working():
             connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
-            if arguments.command == "explain":
+            if arguments.command == "explain" and not arguments.analyze:
                 print(connection.scripts.explain(script, _parameters(arguments)))
             else:
                 _run_script(connection, script, arguments)
@@ -47,6 +48,8 @@ def _run_script(connection: Connection, script: str, arguments: argparse.Namespa
             if not step.has_rows:
                 raise ConfigError("-o needs a script that ends with a query; this one's statements have been run")
             _write(step.query, arguments)
+        elif step.has_rows and arguments.analyze:
+            writing.discard(step.query)
         elif step.has_rows:
             print_result(step.query, arguments.format or "table", connection.progress)
 
