@@ -45,7 +45,7 @@ ROW_WISE = {
         m.mean_horizontal('v', 'w'); m.all_horizontal('p', c('v') > 0); m.any_horizontal(c('v', 'w').is_null())
         c('f').cast(int); c('v').cast(float); c('v').cast(str); c('v').cast(bool); c('s').cast(pl.Int32, strict=False)
         c('p').cast(pl.Int8); c('t').cast(dt.date); c('f').cast(pl.Float32) == 0.1; c('l').cast(pl.List(pl.String))
-        c('n').cast(int, strict=False)
+        c('n').cast(int, strict=False); c('f').cast(pl.Decimal(6, 2)).cast(int)
     """,
     "strings": r"""
         c('s').str.len_chars(); c('s').str.len_bytes(); c('s').str.to_uppercase(); c('s').str.to_lowercase(); c('s').str.reverse()
@@ -99,7 +99,7 @@ AGGREGATES = """
     c('v').sort_by('f').first(); c('v').sort_by('f', descending=True).last(); c('v').sort().implode(); c('v').sort_by('t').drop_nulls().first(); c('k').unique().sort().str.join()
     c('v').max() - c('v').min(); c('v').sum() % 4; (c('v') - c('v').mean()).abs().max(); c('v').diff().sum(); c('v').cum_sum().max()
     c('v').filter(c('v') > c('v').mean()).count(); m.sum('v') / m.len(); m.when(c('v').sum() > 5).then(m.mean('f')); m.first('s')
-    (c('t') - dt.datetime(1980, 1, 1)).sum()
+    (c('t') - dt.datetime(1980, 1, 1)).sum(); c('v').head(2).sum(); c('v').drop_nulls().sort().tail(2).implode()
 """
 WINDOWS = """
     c('v').shift(); c('v').shift(-2); c('v').shift(2, fill_value=0); c('v').diff(); c('f').pct_change(); c('v').cum_sum(); c('v').cum_max()

@@ -1,4 +1,6 @@
 import datetime as dt
+import gc
+import weakref
 
 import polars as pl
 import pytest
@@ -83,7 +85,7 @@ UNORDERED = """
 
 
 def run(text):
-    return lambda m, df: eval(text, {"m": m, "c": m.col, "df": df})
+    return lambda m, df: eval(text, {"m": m, "c": m.col, "df": df, "ROWS": ROWS})
 
 
 @pytest.mark.parametrize("text", [line.strip() for line in ORDERED.strip().splitlines()])
@@ -212,6 +214,16 @@ def test_awkward_names_are_names(either):
     assert sorted(rows(chain)) == [(1, 5, 7), (3, 5, 15), (5, 5, 23)]
 
 
+def test_columns_that_sql_named_alike_are_all_kept(either):
+    assert columns(either.sql("SELECT 1 AS a, 'x' AS a").with_columns(col("a") + 1)) == {"a": [2], "a_1": ["x"]}
+
+
+def test_row_wise_verbs_keep_partitions(whole):
+    df = whole.range(20, name="i").repartition(4, by_rows=True)
+    df = df.with_columns(k=df.i % 3).filter(col("i").is_in(range(15))).rename({"k": "j"}).with_columns(l=[1, 2])
+    assert df.explode("l").sample(fraction=0.5).drop("j").num_partitions == 4
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -280,10 +292,25 @@ def test_mistakes_are_named(whole, text, message):
         run(text)(mp, frame(whole))
 
 
-@pytest.mark.parametrize("text", ["df[0]", "df[::2]", "list(df)", "df.head('3; --')", "df.sample(0.1)", "df.select({'a': 'v'})", "df.join([], on='k')"])  # fmt: skip
+@pytest.mark.parametrize("text", ["df[0]", "df[::2]", "list(df)", "df.head('3; --')", "df.sample(0.1)", "df.select({'a': 'v'})", "df.join([], on='k')", "df.filter([True] * 12)", "df.filter(ROWS['p'])", "df.with_columns(x=ROWS['id'].to_numpy())"])  # fmt: skip
 def test_wrong_kinds_of_argument(whole, text):
     with pytest.raises(TypeError):
         run(text)(mp, frame(whole))
+
+
+def test_no_verb_keeps_its_frame_alive(whole):
+    """`del` must free a persisted frame at once, without waiting for the collector."""
+    df = frame(whole)
+    texts = [*ORDERED.strip().splitlines(), "df.filter('v > avg(v)')", "df.join(df, on=df.k)", "hasattr(df, 'nope')"]
+    gc.disable()
+    try:
+        for text in texts:
+            run(text.strip())(mp, df)
+        alive = weakref.ref(df)
+        del df
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_verbs_are_lazy_and_split(split):

@@ -21,29 +21,21 @@ if TYPE_CHECKING:
         concat_list,
         concat_str,
         corr,
-        count,
         element,
         exclude,
-        first,
         fn,
-        last,
         len,
         lit,
-        max,
         max_horizontal,
-        mean,
         mean_horizontal,
-        median,
-        min,
         min_horizontal,
-        n_unique,
         row_index,
         sql_expr,
         struct,
-        sum,
         sum_horizontal,
         when,
     )
+    from millpond.api.expr.shortcuts import count, first, last, max, mean, median, min, n_unique, sum
     from millpond.api.frame import DataFrame
     from millpond.api.grouping import GroupBy
     from millpond.api.joining import concat
@@ -108,7 +100,7 @@ __all__ = [
 
 # Loaded on first use: workers and executors import this package too, and their memory comes out of the user's limit.
 # A public name comes from the first of these modules that has it.
-_LAZY = ("expr.functions", "joining", "grouping", "default", "default_readers")
+_LAZY = ("expr.functions", "expr.shortcuts", "joining", "grouping", "default", "default_readers")
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from millpond.api.expr import types
-from millpond.api.expr.core import ExprBase, Flags, chosen, direction, expressions, ordering
+from millpond.api.expr.core import ExprBase, Flags, chosen, direction, expressions, ordering, whole_number
 from millpond.api.expr.nodes import Node, Sql
 from millpond.api.expr.scope import Scope
 from millpond.errors import QueryError
@@ -185,6 +185,25 @@ class Aggregates(ExprBase):
 
     def drop_nulls(self) -> Self:
         return self._with(lambda _, sql: replace(sql, where=(*sql.where, f"({sql} IS NOT NULL)")))
+
+    def head(self, n: int = 10) -> Self:
+        """For the aggregate that follows, or the list of a group: the first `n` values."""
+        return self._at_end(n, "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW")
+
+    def tail(self, n: int = 10) -> Self:
+        return self._at_end(n, "ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING")
+
+    def _at_end(self, n: int, frame: str) -> Self:
+        most = whole_number("n", n, 0)
+
+        def build(scope: Scope, sql: Sql) -> Sql:
+            if sql.is_distinct or scope.is_grouped:
+                raise QueryError("head and tail cannot follow unique() or an aggregate; use implode().list.head()")
+            only = f" FILTER (WHERE {' AND '.join(sql.where)})" if sql.where else ""
+            place = scope.window(f"count(*){only}", frame, sql.order or None)
+            return replace(sql, where=(*sql.where, f"({place} <= {most})"))
+
+        return self._with(build)
 
     def unique(self) -> Self:
         """For the aggregate that follows: each value once. A list of them is sorted."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from millpond.api.expr import nodes
+from millpond.api.expr import nodes, values
 from millpond.api.expr.nodes import Kind, Node, Sql
 from millpond.api.expr.scope import Scope
 from millpond.api.expr.step import Step
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Flags = bool | Sequence[bool]
+_NO_ARRAYS = "an array cannot be laid beside a frame's rows; make it a frame and join, or write an expression"
 
 
 class ExprBase:
@@ -51,6 +52,8 @@ def operand(given: Any) -> Node:
 
 def expression(given: Any, hint: str = "") -> Node:
     """A string is a column or SQL."""
+    if values.is_array(given):
+        raise TypeError(_NO_ARRAYS)
     return text_node(given, hint) if isinstance(given, str) else operand(given)
 
 
@@ -73,6 +76,11 @@ def flattened(given: Iterable[Any]) -> Iterator[Any]:
     for item in given:
         if isinstance(item, Mapping):
             raise TypeError("a dict is not an expression; name expressions with keywords, as in f(**named)")
+        if values.is_array(item) or isinstance(item, list):
+            listed = values.members(item)
+            if any(isinstance(member, bool if isinstance(item, list) else int | float) for member in listed):
+                raise TypeError(_NO_ARRAYS)
+            item = listed
         is_several = isinstance(item, Iterable) and not isinstance(item, str | bytes | ExprBase)
         yield from flattened(item) if is_several else [item]
 

@@ -63,13 +63,14 @@ class Expr(Operators, Aggregates, Windows):
     def cast(self, dtype: Any, *, strict: bool = True) -> Self:
         """To a DuckDB type name, or a Python, pyarrow, Polars or NumPy type. If not `strict`, what fails is NULL.
 
-        A float loses its fraction on the way to an integer, as in Python.
+        A number loses its fraction on the way to an integer, as in Python.
         """
         target = types.type_name(dtype)
 
         def build(scope: Scope, sql: Sql) -> Sql:
             kind = scope.type_of(Sql(f"CAST(NULL AS {target})", target if types.is_number(target) else None))
-            cut = f"trunc({sql})" if kind in types.INTEGERS and scope.type_of(sql) in types.FLOATS else sql.text
+            given = scope.type_of(sql) if kind in types.INTEGERS else ""
+            cut = f"trunc({sql})" if given in types.FLOATS or types.is_decimal(given) else sql.text
             return Sql(f"{'' if strict else 'TRY_'}CAST({cut} AS {target})", kind)
 
         return self._with(build)

@@ -101,7 +101,7 @@ def _sql(built: Sql | str) -> Sql:
 def _whole(sql: Sql) -> Sql:
     if sql.changes_rows:
         raise QueryError(
-            "an expression's filter, drop_nulls, unique, sort or sort_by needs an aggregate after it, "
+            "an expression's filter, head, tail, drop_nulls, unique or sort needs an aggregate after it, "
             "unless it is all that is selected; to change the rows of a frame, use the frame's verbs"
         )
     return sql

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from millpond.api.expr import names
 from millpond.api.expr.nodes import Sql
 from millpond.sqltext import identifier
 
@@ -20,6 +21,8 @@ _FRAME_ORDER = "\0"
 class Step:
     def __init__(self, frame: "FrameBase", *, is_ordered: bool = False) -> None:
         self.frame, self.schema = frame, frame.schema
+        if len(set(map(names.folded, self.schema))) < len(frame.columns):  # SQL's duplicates are read as `a`, `a_1`
+            self.schema = dict(frame._types(f"SELECT * FROM {frame._name}"))
         #: The columns that `all()` leaves out, since they are grouped by.
         self.keys: Collection[str] = ()
         #: Whether the frame's order is to be kept.

@@ -62,7 +62,9 @@ def constant(value: Any) -> str:
             return f"map({constant(list(value))}, {constant(list(value.values()))})"
         case list() | tuple() | set() | frozenset() | range():
             return f"[{', '.join(map(constant, value))}]"
-    raise TypeError(f"a {type(value).__name__} is neither an expression nor a value that SQL has")
+    raise TypeError(
+        f"{type(value).__module__}.{type(value).__name__} is neither an expression nor a value that SQL has"
+    )
 
 
 def plain(value: Any) -> Any:
@@ -82,6 +84,10 @@ def plain(value: Any) -> Any:
         if hasattr(type(value), method):
             return getattr(value, method)()
     return value
+
+
+def is_array(value: Any) -> bool:
+    return _library(value) is not None and isinstance(value, Iterable) and not isinstance(value, str | bytes)
 
 
 def members(values: Any) -> list[Any]:

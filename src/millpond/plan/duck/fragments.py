@@ -75,17 +75,7 @@ class Fragment:
 
     def with_calls_moved(self, aggregate: Callable[[str], str], window: Callable[[str], str]) -> str:
         """The text, with each aggregate and window replaced by the column that a function gives for its text."""
-
-        def move(node: Node) -> Node | None:
-            if node["class"] == "SUBQUERY":
-                return node
-            if node["class"] != "WINDOW" and not _is_aggregate(node):
-                return None
-            inner = syntax.expression_text({key: rewrite(value, move) for key, value in node.items()})
-            column = syntax.column_node(window(inner) if node["class"] == "WINDOW" else aggregate(inner))
-            return {**column, "alias": node["alias"]}  # an alias names a struct's field
-
-        return syntax.expression_text(rewrite(self.tree, move))
+        return syntax.expression_text(_moved(self.tree, aggregate, window))
 
     def expanded(self, names: Callable[[str], list[str]]) -> list["Fragment"]:
         """One expression for each column of a `*` or `COLUMNS`. `names` binds a select item and gives its columns."""
@@ -144,6 +134,21 @@ def type_text(text: str) -> str:
     if len(found) != 1 or cast["class"] != "CAST" or cast["child"]["class"] != "CONSTANT":
         raise NotUnderstood("it is more than a type")
     return found[0].text.removeprefix("CAST(NULL AS ").removesuffix(")")
+
+
+def _moved(value: Any, aggregate: Callable[[str], str], window: Callable[[str], str]) -> Any:
+    """`move` must not call itself: that cycle would keep the callers' frame, and its persisted rows, alive."""
+
+    def move(node: Node) -> Node | None:
+        if node["class"] == "SUBQUERY":
+            return node
+        if node["class"] != "WINDOW" and not _is_aggregate(node):
+            return None
+        inner = syntax.expression_text({key: _moved(item, aggregate, window) for key, item in node.items()})
+        column = syntax.column_node(window(inner) if node["class"] == "WINDOW" else aggregate(inner))
+        return {**column, "alias": node["alias"]}  # an alias names a struct's field
+
+    return rewrite(value, move)
 
 
 def _bare(query: str) -> Node:
