@@ -298,6 +298,15 @@ def test_wrong_kinds_of_argument(whole, text):
         run(text)(mp, frame(whole))
 
 
+def test_a_function_of_each_group(either):
+    df = (
+        frame(either, LEFT)
+        .group_by(odd=col("id") % 2)
+        .map_groups(lambda table: {"total": [sum(table["id"].to_pylist())]})
+    )
+    assert sorted(rows(df)) == [(30,), (36,)]
+
+
 def test_no_verb_keeps_its_frame_alive(whole):
     """`del` must free a persisted frame at once, without waiting for the collector."""
     df = frame(whole)
