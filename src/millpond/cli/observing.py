@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shutil
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from millpond.errors import MillpondError
 
 if TYPE_CHECKING:  # the grammar is read before the workers start, and must not wait for DuckDB
     from millpond.api.connection import Connection
+    from millpond.engine.query import Query
 
 
 def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
@@ -32,6 +34,16 @@ def observed(connection: "Connection", arguments: argparse.Namespace) -> Iterato
         if arguments.analyze:
             stack.enter_context(_analysed(connection))
         yield
+
+
+def drain(query: "Query") -> None:
+    """Run a query as if its rows were printed, and delete them as they come."""
+    from millpond.engine.sinks import ArrowSink
+    from millpond.engine.writing import results_folder
+
+    with results_folder(query) as folder, contextlib.closing(query.stream(ArrowSink(folder))) as results:
+        for result in results:
+            shutil.rmtree(str(result.folder))
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from millpond.api.connection import Connection
 from millpond.api.results import output_mode
-from millpond.cli.observing import observed
+from millpond.cli.observing import drain, observed
 from millpond.cli.printing import print_result
 from millpond.cli.tables import named_tables
 from millpond.cluster.runtime import Runtime
@@ -49,7 +49,7 @@ def _run_script(connection: Connection, script: str, arguments: argparse.Namespa
                 raise ConfigError("-o needs a script that ends with a query; this one's statements have been run")
             _write(step.query, arguments)
         elif step.has_rows and arguments.analyze:
-            writing.discard(step.query)
+            drain(step.query)
         elif step.has_rows:
             print_result(step.query, arguments.format or "table", connection.progress)
 

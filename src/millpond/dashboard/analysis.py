@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterator
 
-from millpond.dashboard.findings import findings
+from millpond.dashboard.findings import count, findings
 from millpond.dashboard.history import History
-from millpond.dashboard.stages import StageRecord, title
+from millpond.dashboard.stages import StageRecord, title, unsplit
 from millpond.sizes import format_size
 from millpond.terminal import printable
 
@@ -29,7 +29,7 @@ def _lines(history: History) -> Iterator[str]:
         yield ""
     seconds, memory = max(r.ended for r in records) - min(r.began for r in records), history.memory
     yield (
-        f"{history.attempts.count:,} task{'s' * (history.attempts.count != 1)} in {seconds:.2f} s; peak memory "
+        f"{count(history.attempts.count, 'task')} in {seconds:.2f} s; peak memory "
         f"{format_size(memory.peak_bytes)} of {format_size(history.config.memory_limit)}; "
         f"{format_size(memory.spilled_bytes)} spilled."
     )
@@ -42,11 +42,11 @@ def _lines(history: History) -> Iterator[str]:
 
 def _stage(record: StageRecord) -> Iterator[str]:
     stage = record.stage
-    pieces = f"{stage.pieces:,} piece{'s' * (stage.pieces != 1)}"
+    pieces = count(stage.pieces, "piece")
     yield f"Stage {stage.id}: {title(stage)}, {pieces}, {record.ended - record.began:.2f} s, {record.state}"
     if stage.reason:
         yield f"  why:      {stage.reason}"
-    for name, reason in stage.unsplit:
+    for name, reason in unsplit(stage):
         yield f"  unsplit:  {name}: {reason}"
     if record.retry_of:
         yield f"  follows:  stage {record.retry_of}, which ran out of memory"
@@ -54,11 +54,11 @@ def _stage(record: StageRecord) -> Iterator[str]:
         stages = f"stage{'s' * (len(record.inputs) > 1)} {', '.join(map(str, record.inputs))}"
         yield f"  reads:    {format_size(record.total.read_bytes)} from {stages}"
     stored = f", {format_size(record.stored_bytes)}" if record.stored_bytes else ""
-    yield f"  gives:    {record.total.rows:,} rows{stored}" + (f" ({stage.output})" if stage.output else "")
+    yield f"  gives:    {count(record.total.rows, 'row')}{stored}" + f" ({stage.output})" * bool(stage.output)
     spilled = f", spilled {format_size(record.spilled_bytes)}" if record.spills else ""
     predicted, peak = format_size(record.predicted_bytes), format_size(record.peak_bytes)
     yield f"  memory:   predicted {predicted}, actual {peak} with the executor itself{spilled}"
     if record.error:
         yield f"  error:    {record.error.partition(chr(10))[0]}"
     for name, (seconds, rows) in sorted(record.operators.items(), key=lambda item: -item[1][0])[:_MOST_OPERATORS]:
-        yield f"  {seconds:8.3f} s  {name:<28} {rows:>15,} rows"
+        yield f"  {seconds:8.3f} s  {name:<28} {count(rows, 'row'):>20}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from millpond.dashboard.history import History
-from millpond.dashboard.stages import Load, StageRecord, title
+from millpond.dashboard.stages import Load, StageRecord, title, unsplit
 from millpond.sizes import MiB, format_size
 
 KINDS = ("leak", "out_of_memory", "persisted", "spilling", "skew", "unsplit")
@@ -44,14 +44,18 @@ def findings(history: History) -> list[Finding]:
     return [finding for rule in rules for finding in list(rule(history))[-_MOST_OF_A_KIND:]]
 
 
+def _leaked(record: StageRecord) -> bool:
+    return record.leaked_bytes >= _LEAK_BYTES
+
+
 def _leaks(history: History) -> Iterator[Finding]:
-    for names, records in _grouped(history, lambda r: [r.functions] if r.leaked_bytes >= _LEAK_BYTES else []):
+    for names, records in _grouped(history, lambda r: [r.functions] if _leaked(r) else []):
         name, exhausted = " or ".join(names), sum(record.exhausted for record in records)
-        outcome = f", and {_count(exhausted, 'task')} ran out of memory" if exhausted else ""
+        outcome = f", and {count(exhausted, 'task')} ran out of memory" if exhausted else ""
         yield Finding(
             "leak",
             f"The function {name} leaks memory",
-            f"{name} left up to {format_size(max(r.leaked_bytes for r in records))} behind in an executor after its "
+            f"It left up to {format_size(max(r.leaked_bytes for r in records))} behind in an executor after its "
             f"calls had returned{outcome}. Millpond replaces an executor that has grown, and loads the function again.",
             "Look for a global list, cache or attribute that grows with each call, and bound it or clear it.",
             _ids(records),
@@ -59,7 +63,7 @@ def _leaks(history: History) -> Iterator[Finding]:
 
 
 def _out_of_memory(history: History) -> Iterator[Finding]:
-    for label, records in _grouped(history, lambda r: [title(r.stage)] if r.exhausted else []):
+    for label, records in _grouped(history, lambda r: [title(r.stage)] if r.exhausted and not _leaked(r) else []):
         exhausted, killed = sum(r.exhausted for r in records), sum(r.killed for r in records)
         has_failed = any(record.state == "failed" for record in records)
         kills = f", {killed} of them killed to keep the limit" if killed else ""
@@ -67,7 +71,7 @@ def _out_of_memory(history: History) -> Iterator[Finding]:
         yield Finding(
             "out_of_memory",
             f"{label} ran out of memory",
-            f"{_count(exhausted, 'attempt')} ran out of memory{kills}. The first was predicted to need "
+            f"{count(exhausted, 'attempt')} ran out of memory{kills}. The first was predicted to need "
             f"{format_size(records[0].predicted_bytes)}, and a task has {format_size(history.config.capacity)}. "
             f"{outcome} The last one said: {records[-1].error.partition(chr(10))[0]}",
             f"{_MORE_MEMORY}, use fewer workers, or make each group and value smaller.",
@@ -81,7 +85,7 @@ def _persisted(history: History) -> Iterator[Finding]:
         yield Finding(
             "persisted",
             "Too much is persisted",
-            f"{_count(overflow.frames, 'persisted frame')} held {format_size(overflow.persisted)} under a limit of "
+            f"{count(overflow.frames, 'persisted frame')} held {format_size(overflow.persisted)} under a limit of "
             f"{format_size(config.memory_limit)}, so at least {format_size(overflow.on_disk)} of that went to disk, "
             "from where it is read at every use.",
             "Delete persisted frames that are no longer needed, and persist after filtering and selecting columns. "
@@ -99,7 +103,7 @@ def _spilling(history: History) -> Iterator[Finding]:
             yield Finding(
                 "spilling",
                 f"{label} spills {'repeatedly' if spills > 1 else 'more than a task can hold'}",
-                f"{_count(spills, 'task')} wrote {format_size(size)} to disk, because the operator's state did not "
+                f"{count(spills, 'task')} wrote {format_size(size)} to disk, because the operator's state did not "
                 f"fit in the {format_size(config.capacity)} that a task has.",
                 remedy,
                 _ids(records),
@@ -150,7 +154,7 @@ def _imbalance(record: StageRecord) -> str | None:
 
 
 def _unsplit(history: History) -> Iterator[Finding]:
-    for (name, reason), records in _grouped(history, lambda r: dict.fromkeys(r.stage.unsplit)):
+    for (name, reason), records in _grouped(history, lambda r: unsplit(r.stage)):
         if peak := max(record.peak_bytes for record in records):
             yield Finding(
                 "unsplit",
@@ -177,5 +181,5 @@ def _ids(records: Iterable[StageRecord]) -> tuple[int, ...]:
     return tuple(record.stage.id for record in records)[-8:]
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

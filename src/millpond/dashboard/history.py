@@ -262,6 +262,9 @@ class History:
     def _memory_sampled(self, event: MemorySampled) -> None:
         by_label = tuple((self.label_of(stage), size) for stage, size in event.by_stage)
         self.memory.add(Sample(self.revision, replace(event, by_stage=()), by_label))
+        for stage, size in event.by_stage:
+            if (record := self.stages.get(stage)) and size > record.peak_bytes:
+                record.peak_bytes, record.revision = size, self.revision
         persisted = sum(self.persisted.values())
         # Events do not say whose data is on disk, but what cannot be in memory must be.
         on_disk = min(self.memory.total("managed_on_disk"), persisted - self.memory.total("managed"))

@@ -11,17 +11,15 @@ from millpond.dashboard.attempts import CODES, MOST_ATTEMPTS, OUTCOMES, Attempt
 from millpond.dashboard.findings import findings
 from millpond.dashboard.history import History
 from millpond.dashboard.memory import Sample
-from millpond.dashboard.stages import StageRecord, operator, title
-
-# Without these, a text cannot end the script element that holds it, or begin a comment there.
-_ESCAPES = str.maketrans({"<": "\\u003c", ">": "\\u003e", "&": "\\u0026"})
+from millpond.dashboard.stages import StageRecord, operator, title, unsplit
 
 
 def snapshot(history: History, revision: int = 0, attempts: int = 0, *, is_final: bool = False) -> str:
     """What came after a revision, and the attempts from a number on. Times are seconds since the history began."""
     with history.held():
         state = _state(history, revision, attempts) | {"isFinal": is_final}
-    return json.dumps(state, separators=(",", ":")).translate(_ESCAPES)
+    # With no "<", a text cannot end the script element that holds it, or begin a comment there.
+    return json.dumps(state, separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _state(history: History, since: int, attempts: int) -> dict[str, Any]:
@@ -84,7 +82,7 @@ def _stage(record: StageRecord) -> dict[str, Any]:
         "state": record.state,
         "reason": stage.reason,
         "output": stage.output,
-        "unsplit": stage.unsplit,
+        "unsplit": unsplit(stage),
         "inputs": record.inputs,
         "retryOf": record.retry_of,
         "pieces": stage.pieces,

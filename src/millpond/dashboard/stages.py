@@ -20,8 +20,16 @@ class Load(NamedTuple):
 
 def title(stage: Stage) -> str:
     """The operator that holds the most memory, then the last one."""
-    names = dict.fromkeys(name[:_LONGEST_LABEL] for name in (stage.holder, stage.label) if name)
-    return " → ".join(names) or "Task"
+    return " → ".join(dict.fromkeys(_name(label) for label in (stage.holder, stage.label) if label)) or "Task"
+
+
+def unsplit(stage: Stage) -> list[tuple[str, str]]:
+    return [(_name(label), reason) for label, reason in dict.fromkeys(stage.unsplit)]
+
+
+def _name(label: str) -> str:
+    """The planner's word for SQL that it does not understand means nothing to a user."""
+    return "A block of SQL" if label == "Opaque" else label[:_LONGEST_LABEL]
 
 
 def operator(label: str) -> str:
@@ -63,6 +71,8 @@ class StageRecord:
     exhausted: int = 0
     killed: int = 0
     split: int = 0
+    #: Attempts that failed in a way that the scheduler does not simply try again.
+    failures: int = 0
     was_cancelled: bool = False
     error: str = ""
     #: The most that Python functions had left behind in one executor, and their names.
@@ -92,6 +102,7 @@ class StageRecord:
             self.was_cancelled = True
         else:
             self.error = event.message[:_LONGEST_MESSAGE]
+            self.failures += event.cause not in (Cause.CRASH, Cause.LOST)
             self.exhausted += event.cause is Cause.MEMORY
             self.killed += event.cause is Cause.MEMORY and measured.was_killed
 
@@ -108,7 +119,8 @@ class StageRecord:
             return "done" if self.done else "split"
         if not self.is_over:
             return "waiting"
-        return "failed" if self.error and not self.split else "stopped"
+        has_given_up = self.error and not (self.split or self.was_cancelled)
+        return "failed" if self.failures > self.split or has_given_up else "stopped"
 
     @property
     def expected_end(self) -> float | None:

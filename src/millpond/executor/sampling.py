@@ -83,13 +83,14 @@ def _users_part(innermost: FrameType | None) -> tuple[str, ...]:
             continue
         if not caller:  # not on Millpond's behalf, or not yet
             continue
+        name = code.co_qualname.rpartition("<locals>.")[2]
         is_installed = "-packages" in code.co_filename and package != users_package
         is_library = package in _PLUMBING or (is_installed and (bool(names) or caller != "millpond"))
         if not is_library:
             users_package = users_package or package
             place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
-            names.append(f"{code.co_qualname} ({place})"[:_LONGEST_NAME])
+            names.append(f"{name} ({place})"[:_LONGEST_NAME])
         elif caller == "user":
-            names.append(f"{code.co_qualname} ({package})"[:_LONGEST_NAME])
+            names.append(f"{name} ({package})"[:_LONGEST_NAME])
         caller = "library" if is_library else "user"
     return tuple(names[:_MOST_FRAMES])

@@ -26,7 +26,7 @@ const clipped = (kind, ...children) => {
   return withProperties(node, { title: node.textContent });
 };
 
-const percent = (share) => `${Math.max(0, Math.min(100, 100 * share || 0))}%`;
+const percent = (share) => `${Number(Math.max(0, Math.min(100, 100 * share || 0)).toFixed(3))}%`;
 
 /** Segments are pairs of a class and a share of the width. */
 const bar = (...segments) =>

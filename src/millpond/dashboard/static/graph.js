@@ -1,7 +1,8 @@
 // The graph of each query's stages. Rows flow from left to right.
 
-const MOST_GRAPHS = 5;
+const MOST_GRAPHS = 12;
 const MOST_NODES = 80;
+const LAYER_GAP = 44;
 
 const sourcesOf = (stage) => (stage.retryOf === null ? stage.inputs : [...stage.inputs, stage.retryOf]);
 
@@ -57,6 +58,8 @@ function svgElement(tag, attributes = {}) {
   return node;
 }
 
+const bend = (x1, y1, x2, y2) => `C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
+
 /** Only once the nodes are on the page, since their heights depend on their text. */
 function drawEdges(box, stages) {
   const nodes = new Map([...box.querySelectorAll(".node")].map((node) => [Number(node.dataset.stage), node]));
@@ -66,11 +69,15 @@ function drawEdges(box, stages) {
       const [from, to] = [nodes.get(source), nodes.get(stage.id)];
       if (!from) continue;
       const isRetry = source === stage.retryOf;
-      const drop = isRetry ? 40 : 18;
-      const [x1, y1, x2, y2] = [from.offsetLeft + from.offsetWidth, from.offsetTop + drop, to.offsetLeft, to.offsetTop + drop];
+      const drop = isRetry ? 44 : 18;
+      const [x1, y1] = [from.offsetLeft + from.offsetWidth, from.offsetTop + drop];
+      const [x2, y2] = [to.offsetLeft, to.offsetTop + drop];
+      // An edge that skips a layer goes over the top, where no node can hide it.
+      const detour = x2 - x1 > 2 * LAYER_GAP ? `${bend(x1, y1, x1 + 20, 3)}H${x2 - 30}` : "";
+      const route = detour ? detour + bend(x2 - 30, 3, x2 - 8, y2) : bend(x1, y1, x2 - 8, y2);
       const kind = isRetry ? "edge retry" : "edge";
       edges.append(
-        svgElement("path", { class: kind, d: `M${x1} ${y1}H${x2 - 44}C${x2 - 18} ${y1} ${x2 - 30} ${y2} ${x2 - 6} ${y2}h6` }),
+        svgElement("path", { class: kind, d: `M${x1} ${y1}${route}h8` }),
         svgElement("path", { class: `${kind} head`, d: `M${x2 - 7} ${y2 - 4}l6 4l-6 4` }),
       );
     }
@@ -84,7 +91,9 @@ function showGraph() {
     [...container.querySelectorAll(".drawing")].map((old) => [old.dataset.query, [old.scrollLeft, old.scrollTop]]),
   );
   const chosen = queries();
-  const graphs = chosen.slice(0, MOST_GRAPHS).map(([query, all]) => {
+  let room = MOST_NODES;
+  const fitting = chosen.slice(0, MOST_GRAPHS).filter(([, all], index) => (room -= all.length) >= 0 || !index);
+  const graphs = fitting.map(([query, all]) => {
     const stages = all.slice(-MOST_NODES);
     const box = element(".nodes", layered(stages).map((layer) => element(".layer", layer.map((s) => stageNode(s, query)))));
     const drawing = element(".drawing", box);
@@ -93,7 +102,7 @@ function showGraph() {
     const caption = clipped("code", `Query ${query}${cut}: ${oneLine(model.texts.get(query))}`);
     return { stages, box, drawing, figure: element(".query", caption, drawing) };
   });
-  const more = chosen.length > MOST_GRAPHS ? "Choose an earlier query above Progress to see its graph." : "";
+  const more = chosen.length > graphs.length ? "Choose an earlier query above Progress to see its graph." : "";
   container.replaceChildren(
     ...graphs.map(({ figure }) => figure),
     element("p.hint", graphs.length ? more : "No stage has begun yet."),

@@ -61,7 +61,7 @@ function memoryLayers() {
   const others = (level) => runningBytes(level) - sum(largest.map((name) => own(name)(level)));
   return [
     { label: "managed: stored data", fill: fills.managed, bytes: (level) => level.managed },
-    { label: "unmanaged: resting processes", fill: fills.unmanaged, bytes: restingBytes },
+    { label: "unmanaged: outside tasks", fill: fills.unmanaged, bytes: restingBytes },
     ...[...peaks.keys()]
       .filter((name) => largest.includes(name))
       .map((name) => ({ label: name, fill: () => fills.operator(name), bytes: own(name) })),
@@ -92,7 +92,7 @@ function describeLevel(event, time) {
   showTooltip(event, `${size(level.used)} at ${clockTime(level.time, 0.1)}`, [
     ["Highest just before", level.peak > level.used && size(level.peak)],
     ...[...level.byOperator].map(([name, bytes]) => [name, size(bytes)]),
-    ["Resting processes", size(restingBytes(level))],
+    ["Outside tasks", size(restingBytes(level))],
     ["Managed", size(level.managed)],
     ["Spilled", size(level.disk)],
   ]);
@@ -167,10 +167,19 @@ function workerBar(sample, span, width) {
   });
   const holders = [...sample.byOperator].map(([name, bytes]) => `${name} ${size(bytes)}`).join(", ");
   const text =
-    `${size(used)} of ${size(limit)}${model.isFinal ? ` at its fullest, at ${clockTime(sample.time, 0.1)}` : ""}: ` +
+    `${size(used)} of ${size(limit)}${model.isFinal ? ` at ${clockTime(sample.time, 0.1)}` : ""}: ` +
     `managed ${size(managed)}, unmanaged ${size(used - managed)}${holders && ` (${holders})`}; ` +
     `spilled ${size(disk)}${disk > span - limit ? ", more than is drawn" : ""}`;
   return element(".worker", workerName(sample.worker), element(".bar", canvas, marks), element("p.hint", text));
+}
+
+/** The limit lies at this share of the bars' width. */
+function barScale(limitShare) {
+  const labels = rungs().map(([name, share]) => {
+    const label = name === "limit" ? element("span.beyond", "limit; then on disk") : element("span", percent(share));
+    return withStyle(label, { left: percent(share * limitShare) });
+  });
+  return element(".worker.hint", model.isFinal ? "At its fullest" : "Now", element(".scale", labels));
 }
 
 /** Memory runs up to the limit, and what is on disk goes on beyond it. */
@@ -180,7 +189,8 @@ function showWorkerBars() {
   const span = limit + Math.min(2 * limit, Math.max(limit / 2, highest(samples.map(({ disk }) => disk))));
   const width = Math.round((byId("worker-bars").clientWidth - AXIS_WIDTH - 8) * devicePixelRatio);
   const bars = samples.map((sample) => workerBar(sample, span, width));
-  byId("worker-bars").replaceChildren(...(bars.length ? bars : [element("p.hint", "No worker has reported yet.")]));
+  const none = element("p.hint", "No worker has reported yet.");
+  byId("worker-bars").replaceChildren(...(bars.length ? [barScale(limit / span), ...bars] : [none]));
 }
 
 function showMemory() {

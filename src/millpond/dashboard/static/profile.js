@@ -1,6 +1,6 @@
 // The profile: DuckDB's operator timings, and a flame graph of users' Python.
 
-const MOST_OPERATORS = 15;
+const MOST_OPERATORS = 12;
 const THINNEST_FLAME = 0.004;
 const FLAME_COLOURS = ["#f6c85f", "#f4b183", "#f7dc8f", "#eeb7a0"];
 

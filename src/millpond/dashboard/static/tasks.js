@@ -1,6 +1,7 @@
 // The task stream: a lane for each executor. One that replaces another takes over its lane.
 
 const LANE_HEIGHT = 46;
+const MARK_WIDTH = 11;
 const TALLEST_STREAM = 560;
 
 /** Each has a worker, a place on it, and its tasks in the window. */
@@ -43,7 +44,7 @@ function drawLane(plot, tasks, top, height) {
     const left = Math.round(xOf(task.start));
     const right = Math.max(left + 1, Math.round(xOf(task.stop)));
     const marks = marksOf(task);
-    if (marks.length) marked.push([right, marks]);
+    if (marks.length) marked.push([Math.max(right, bbox.left + marks.length * MARK_WIDTH * pixel), marks]);
     if (right === painted && right - left <= 1) continue; // many tasks may share a pixel
     painted = right;
     const width = right - left > 4 * pixel ? right - left - pixel : right - left;
@@ -65,7 +66,7 @@ function drawLane(plot, tasks, top, height) {
 
 /** Over the end of each task. Where they crowd, some are left out, and the graver ones lie on top. */
 function drawMarks(pen, marked, y) {
-  const room = 11 * devicePixelRatio;
+  const room = MARK_WIDTH * devicePixelRatio;
   for (const kind of Object.keys(MARKS)) {
     let last = -Infinity;
     for (const [right, marks] of marked) {
