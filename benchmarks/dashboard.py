@@ -1,12 +1,12 @@
 """What an open dashboard costs a job, and how long a report of 100,000 tasks takes to open.
 
-Two programs take turns at the same job, and Chromium shows the dashboard of one. The browser shares the job's CPUs,
-so it counts in the elapsed time; it counts in neither the job's CPU time nor its memory.
+Two programs run the same job, and Chromium shows the dashboard of one. The browser shares the job's CPUs, so it counts
+in the elapsed time, for which the programs take turns. It counts in neither the job's memory nor its CPU time. For
+those the programs run side by side, so that a noisy machine slows both alike.
 """
 
 import argparse
 import contextlib
-import json
 import os
 import random
 import select
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
@@ -27,8 +28,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 LIMIT = 384 * 2**20
 SCREEN = {"width": 1366, "height": 768}
-# The page draws a job's end up to a second later, which must not fall into the other program's turn.
-SETTLE_SECONDS = 1.2
+# The page draws a job's end up to two seconds later, which must not fall into the other program's turn.
+SETTLE_SECONDS = 2.2
 EVENTS = """
 SELECT hash(i) % 50000 AS customer, i AS moment, hash(i, 1) % 10000 / 100 AS amount, '/shop/item/' || hash(i, 2) AS page
 FROM range(1500000) AS numbers(i)
@@ -78,62 +79,82 @@ class Program:
         self.process = subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.link = self.process.stdout.readline().strip()
 
-    def timed(self) -> tuple[float, float]:
-        """The job's elapsed and CPU seconds."""
-        before = cpu_seconds(tree(self.process.pid))
+    def start(self) -> None:
         print(file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline()), cpu_seconds(tree(self.process.pid)) - before
 
-    def peak_bytes(self) -> float:
-        """In a run of its own, since watching costs time."""
-        from commands import tree_bytes
+    def is_done(self) -> bool:
+        return bool(select.select([self.process.stdout], [], [], 0.02)[0])
 
-        print(file=self.process.stdin, flush=True)
-        peak = 0.0
-        while not select.select([self.process.stdout], [], [], 0.01)[0]:
-            peak = max(peak, tree_bytes(self.process.pid))
-        self.process.stdout.readline()
-        return peak
+    def finish(self) -> float:
+        """The job's elapsed seconds."""
+        return float(self.process.stdout.readline())
 
 
 def summary(name: str, ratios: list[float]) -> float:
     medians = [statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(2000)]
     low, *_, high = statistics.quantiles(medians, n=40)
-    print(f"{name}, watched over plain: median {statistics.median(ratios):.3f}, 95% interval {low:.3f} to {high:.3f}")
-    return statistics.median(ratios)
+    print(f"{name}, watched over plain:", *(f"{ratio:.3f}" for ratio in ratios))
+    print(f"median {statistics.median(ratios):.3f}, 95% interval {low:.3f} to {high:.3f}")
+    return 100 * (statistics.median(ratios) - 1)
 
 
-def live(browser, folder: str, pairs: int) -> list[bool]:
+@contextlib.contextmanager
+def programs(browser, folder: str) -> Iterator[tuple[Program, Program]]:
+    """The plain one and the watched one, warmed up."""
     duckdb.sql(EVENTS).write_parquet(f"{folder}/events.parquet")
-    plain, watched = Program("plain", folder), Program("watched", folder)
+    both = plain, watched = Program("plain", folder), Program("watched", folder)
     with plain.process, watched.process, browser.new_page(viewport=SCREEN) as page:
         page.goto(watched.link)
-        page.wait_for_selector("body[data-state=live]")
-        browsers = [process for process in tree(os.getpid()) if "chrom" in process.name()]
-        peaks = [max(program.peak_bytes() for _ in range(2)) for program in (plain, watched)]
-        time.sleep(SETTLE_SECONDS)
-        runs, drawing = {plain: [], watched: []}, cpu_seconds(browsers)
+        for step in (Program.start, Program.finish):
+            for program in both:
+                step(program)
+        page.wait_for_selector(".flame")
+        yield both
+        assert page.get_attribute("body", "data-state") == "live", "the page did not follow the job"
+
+
+def cost(browser, folder: str, pairs: int) -> list[bool]:
+    from commands import tree_bytes
+
+    ratios, peaks = [], [0, 0]
+    with programs(browser, folder) as both:
+        pids = [program.process.pid for program in both]
         for pair in range(pairs):
-            for program in (plain, watched) if pair % 2 else (watched, plain):
-                runs[program].append(program.timed())
-                time.sleep(SETTLE_SECONDS if program is watched else 0)
-        drawing = cpu_seconds(browsers) - drawing
-        assert page.locator("tr.stage").count() and page.locator(".flame").count(), "the page did not follow the job"
-    print(
-        "elapsed and CPU seconds:", json.dumps([[[round(x, 2) for x in run] for run in each] for each in runs.values()])
-    )
-    elapsed, cpu = ([w[at] / p[at] for p, w in zip(*runs.values(), strict=True)] for at in (0, 1))
-    typical = statistics.median(run[0] for run in runs[watched])
-    print(f"the browser used {drawing / pairs:.2f} s of CPU for each job of {typical:.1f} s")
-    summary("the job's CPU time", cpu)
+            before = [cpu_seconds(tree(pid)) for pid in pids]
+            for program in both if pair % 2 else reversed(both):
+                program.start()
+            while not all(program.is_done() for program in both):
+                peaks = [max(peak, tree_bytes(pid)) for peak, pid in zip(peaks, pids, strict=True)]
+            for program in both:
+                program.finish()
+            plain, watched = (cpu_seconds(tree(pid)) - known for pid, known in zip(pids, before, strict=True))
+            ratios.append(watched / plain)
     return [
-        verdict("added time", 100 * (summary("elapsed time", elapsed) - 1), 3, "%"),
+        verdict("added CPU time", summary("CPU time", ratios), 3, "%"),
         verdict("added memory", (peaks[1] - peaks[0]) / 2**20, 50, " MiB"),
         verdict("peak memory with the page open", peaks[1] / 2**20, LIMIT / 2**20, " MiB"),
     ]
 
 
-def saved(browser, folder: str) -> list[bool]:
+def elapsed(browser, folder: str, pairs: int) -> list[bool]:
+    with programs(browser, folder) as (plain, watched):
+        browsers = [process for process in tree(os.getpid()) if "chrom" in process.name()]
+        times, drawing = {plain: [], watched: []}, 0.0
+        for pair in range(pairs):
+            for program in (plain, watched) if pair % 2 else (watched, plain):
+                before = cpu_seconds(browsers)
+                program.start()
+                times[program].append(program.finish())
+                if program is watched:
+                    drawing += cpu_seconds(browsers) - before
+                    time.sleep(SETTLE_SECONDS)
+    typical = statistics.median(times[watched])
+    print(f"the job takes {typical:.1f} s, during which the browser uses {drawing / pairs:.2f} s of CPU")
+    ratios = [ours / theirs for theirs, ours in zip(*times.values(), strict=True)]
+    return [verdict("added elapsed time", summary("elapsed time", ratios), 3, "%")]
+
+
+def report(browser, folder: str, _pairs: int) -> list[bool]:
     from histories import long_history
 
     from millpond.dashboard.report import Report
@@ -158,7 +179,7 @@ def saved(browser, folder: str) -> list[bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=40, help="how often each program runs the job")
-    parser.add_argument("--only", choices=["live", "saved"])
+    parser.add_argument("--only", choices=["cost", "elapsed", "report"])
     parser.add_argument("--serve", choices=["plain", "watched"], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
@@ -167,8 +188,8 @@ def main() -> None:
     from browser import chromium
 
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        met = live(browser, folder, arguments.pairs) if arguments.only != "saved" else []
-        met += saved(browser, folder) if arguments.only != "live" else []
+        chosen = [part for part in (cost, elapsed, report) if arguments.only in (None, part.__name__)]
+        met = [each for part in chosen for each in part(browser, folder, arguments.pairs)]
     sys.exit(not all(met))
 
 

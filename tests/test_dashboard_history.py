@@ -10,6 +10,7 @@ from millpond.dashboard import attempts, history, memory
 from millpond.dashboard.findings import findings
 from millpond.dashboard.metrics import metrics
 from millpond.dashboard.snapshot import snapshot
+from millpond.dashboard.stream import task_stream
 from millpond.sizes import MiB
 from millpond.tasks import Cause, Profile
 
@@ -28,7 +29,7 @@ def test_history_is_bounded_and_totals_are_not(monkeypatch):
         invented.task(stage, cause=Cause.MEMORY, message="x" * 9000, rows=number, profile=profile)
         invented.finish(number)
     kept = invented.history
-    assert [task["rows"] for task in kept.task_stream()] == list(range(2000, 4500))
+    assert [task["rows"] for task in task_stream(kept)] == list(range(2000, 4500))
     assert (len(kept.stages), len(kept.mishaps)) == (history.MOST_STAGES, history.MOST_MISHAPS)
     assert len(kept.labels) <= 2 * history.MOST_LABELS and len(kept.stacks) <= history.MOST_STACKS + 1
     assert len(kept.memory.samples) <= memory.MOST_SAMPLES
@@ -76,7 +77,7 @@ def test_a_task_is_split_only_if_its_query_goes_on():
     )
     invented.task(second, cause=Cause.MEMORY)
     invented.finish()
-    assert [(t["outcome"], t["killed"]) for t in invented.history.task_stream()] == [
+    assert [(t["outcome"], t["killed"]) for t in task_stream(invented.history)] == [
         ("split", True),
         ("out of memory", False),
     ]
@@ -117,7 +118,7 @@ def test_repeated_spilling_is_put_down_to_the_operator_that_holds_the_state():
     for query in range(3):
         invented.task(invented.stage("Limit", 1, query, holder="Join (left)"), spilled_bytes=100 * MiB)
     assert "Join (left) → Limit spills repeatedly. 3 tasks wrote 300 MiB" in found(invented)["spilling"]
-    assert {task["operator"] for task in invented.history.task_stream()} == {"Join"}
+    assert {task["operator"] for task in task_stream(invented.history)} == {"Join"}
 
 
 def test_only_frames_that_are_persisted_together_are_too_much():

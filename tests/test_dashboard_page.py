@@ -195,7 +195,7 @@ def test_the_live_page_follows_a_job_and_outlasts_its_session(browser, new_sessi
         return table
 
     session = new_session(threads_per_worker=1)
-    with opened(browser, session.dashboard_link) as page:
+    with opened(browser, session.dashboard_link, viewport={"width": 1280, "height": 1400}) as page:
         expect(page.locator("#task-note")).to_have_text("No task has run yet.")
         frame = session.from_items([{"range": n} for n in range(3)], partitions=3)
         persisted = frame.map_batches(wait_for_gate, schema={"range": "BIGINT"}).persist()

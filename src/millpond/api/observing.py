@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from millpond.api.connection import Connection
+from millpond.dashboard.stream import task_stream
 
 
 class Observing(ABC):
@@ -35,4 +36,4 @@ class Observing(ABC):
         Each has its `stage`, `operator` and `worker`, its `start` and `stop` as Unix times, its `outcome`, and what
         it cost; `docs/dashboard.md` lists the keys.
         """
-        return self._live().monitor.history.task_stream()
+        return task_stream(self._live().monitor.history)

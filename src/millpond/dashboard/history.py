@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from millpond.config import Config
 from millpond.dashboard.attempts import OUTCOMES, Attempt, Attempts
@@ -112,15 +112,6 @@ class History:
             with self.held():
                 self._branches.remove(branch)
 
-    def task_stream(self) -> list[dict[str, Any]]:
-        with self.held():
-            blocks, labels, mishaps = self.attempts.since(0), list(self.labels), dict(self.mishaps)
-        return [
-            self._described(attempt, labels[attempt.label], mishaps.get(number))
-            for block in blocks
-            for number, attempt in enumerate(block.attempts(), block.first)
-        ]
-
     def label_of(self, stage: int) -> int:
         if not (record := self.stages.get(stage)):
             return 0
@@ -130,29 +121,6 @@ class History:
             if label not in self.labels and len(self.labels) >= 2 * MOST_LABELS:
                 return 0
         return self.labels.setdefault(label, len(self.labels))
-
-    def _described(self, attempt: Attempt, label: str, mishap: Mishap | None) -> dict[str, Any]:
-        start = self.epoch + attempt.start
-        return {
-            "task": attempt.task,
-            "attempt": attempt.attempt,
-            "stage": attempt.stage,
-            "label": label,
-            "operator": operator(label),
-            "worker": worker_name(attempt.worker),
-            "executor": attempt.executor,
-            "start": start,
-            "stop": start + attempt.seconds,
-            "transfer_seconds": attempt.transfer_seconds,
-            "outcome": "split" if mishap and mishap.was_split else OUTCOMES[attempt.outcome],
-            "killed": bool(attempt.was_killed),
-            "message": mishap.message if mishap else "",
-            "rows": attempt.rows,
-            "stored_bytes": attempt.stored_bytes,
-            "transfer_bytes": attempt.transfer_bytes,
-            "peak_bytes": attempt.peak_bytes,
-            "spilled_bytes": attempt.spilled_bytes,
-        }
 
     def _catch_up(self) -> None:
         while self._arrived:

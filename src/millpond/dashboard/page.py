@@ -13,6 +13,7 @@ _SCRIPTS = (
     "vendor/uPlot.iife.min.js",
     "common.js",
     "model.js",
+    "fills.js",
     "timeline.js",
     "tasks.js",
     "memory.js",

@@ -23,8 +23,9 @@ function showFindings() {
     card.dataset.kind = kind;
     return card;
   });
-  const none = "Nothing to report: no skew, leak, lack of memory, excess of persisted data, repeated spilling or unsplit operator.";
-  byId("finding-list").replaceChildren(...(cards.length ? cards : [element("p.hint", none)]));
+  const none =
+    "Nothing to report: no skew, leak, lack of memory, excess of persisted data, repeated spilling or unsplit operator.";
+  setChildren(byId("finding-list"), ...(cards.length ? cards : [element("p.hint", none)]));
 }
 
 function showSummary() {
@@ -39,8 +40,12 @@ function showSummary() {
     persistedBytes > 0 && figure("Persisted", size(persistedBytes)),
     figure("Tasks", whole(attempts) + (model.running.length ? `, ${model.running.length} running` : "")),
   ];
-  byId("summary").replaceChildren(
+  setChildren(
+    byId("summary"),
     ...figures.filter(Boolean),
-    element(".headlines", headlines.map((text) => withProperties(clipped("a", text), { href: "#findings" }))),
+    element(
+      ".headlines",
+      headlines.map((text) => withProperties(clipped("a", text), { href: "#findings" })),
+    ),
   );
 }

@@ -25,7 +25,11 @@ function layered(stages) {
 }
 
 function memoryCompared(stage) {
-  const span = Math.max(model.capacity + model.executorBytes, stage.peakBytes, stage.predictedBytes + model.executorBytes);
+  const span = Math.max(
+    model.capacity + model.executorBytes,
+    stage.peakBytes,
+    stage.predictedBytes + model.executorBytes,
+  );
   const predicted = bar(["faint", model.executorBytes / span], ["striped", stage.predictedBytes / span]);
   return element(
     ".compared",
@@ -40,7 +44,10 @@ function stageNode(stage, query) {
   const node = element(
     `.node.${stage.state}${stage.query === query ? "" : ".elsewhere"}`,
     element("h3", swatch(fills.operator(stage.operator)), `${stage.id}: ${stage.title}`),
-    element("p.hint", `${stage.state}, ${piecesDone(stage)}${stage.query === query ? "" : `, in query ${stage.query}`}`),
+    element(
+      "p.hint",
+      `${stage.state}, ${piecesDone(stage)}${stage.query === query ? "" : `, in query ${stage.query}`}`,
+    ),
     memoryCompared(stage),
     stage.reason && element("p", `${why}: ${stage.reason}.`),
     stage.unsplit.map(([name, reason]) => element("p.alarm", `${name} ran unsplit: ${reason}.`)),
@@ -61,7 +68,7 @@ function svgElement(tag, attributes = {}) {
 const bend = (x1, y1, x2, y2) => `C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
 
 /** Only once the nodes are on the page, since their heights depend on their text. */
-function drawEdges(box, stages) {
+function edgesIn(box, stages) {
   const nodes = new Map([...box.querySelectorAll(".node")].map((node) => [Number(node.dataset.stage), node]));
   const edges = svgElement("svg", { "aria-hidden": true });
   for (const stage of stages) {
@@ -82,7 +89,7 @@ function drawEdges(box, stages) {
       );
     }
   }
-  box.prepend(edges);
+  return edges;
 }
 
 function showGraph() {
@@ -95,22 +102,33 @@ function showGraph() {
   const fitting = chosen.slice(0, MOST_GRAPHS).filter(([, all], index) => (room -= all.length) >= 0 || !index);
   const graphs = fitting.map(([query, all]) => {
     const stages = all.slice(-MOST_NODES);
-    const box = element(".nodes", layered(stages).map((layer) => element(".layer", layer.map((s) => stageNode(s, query)))));
+    const box = element(
+      ".nodes",
+      layered(stages).map((layer) =>
+        element(
+          ".layer",
+          layer.map((s) => stageNode(s, query)),
+        ),
+      ),
+    );
     const drawing = element(".drawing", box);
     drawing.dataset.query = query;
     const cut = all.length > stages.length ? ` (its last ${stages.length} of ${all.length} stages)` : "";
-    const caption = clipped("code", `Query ${query}${cut}: ${oneLine(model.texts.get(query))}`);
-    return { stages, box, drawing, figure: element(".query", caption, drawing) };
+    const caption = clipped("code", `Query ${query}${cut}: ${oneLine(model.texts.get(query)).slice(0, 300)}`);
+    const figure = element(".query", caption, drawing);
+    return { stages, box, drawing, figure };
   });
   const more = chosen.length > graphs.length ? "Choose an earlier query above Progress to see its graph." : "";
-  container.replaceChildren(
+  setChildren(
+    container,
     ...graphs.map(({ figure }) => figure),
     element("p.hint", graphs.length ? more : "No stage has begun yet."),
   );
-  for (const { stages, box, drawing } of graphs) {
-    drawEdges(box, stages);
-    drawing.scrollTo(...(scrolled.get(drawing.dataset.query) ?? [0, 0]));
-  }
+  // Everything is measured before anything is added, so that the page is laid out once.
+  const drawn = graphs.filter(({ box }) => box.isConnected);
+  const edges = drawn.map(({ box, stages }) => edgesIn(box, stages));
+  for (const { drawing } of drawn) drawing.scrollTo(...(scrolled.get(drawing.dataset.query) ?? [0, 0]));
+  drawn.forEach(({ box }, index) => box.prepend(edges[index]));
   byId("graph-note").textContent =
     `Memory is that of the largest piece, with ${size(model.executorBytes)} predicted for the executor itself. ` +
     "A dashed arrow leads from running out of memory to the next try.";

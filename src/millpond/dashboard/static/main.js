@@ -9,19 +9,27 @@ const VIEWS = {
   profile: showProfile,
   findings: showFindings,
 };
-// The browser shares its CPUs with the job, so a view that is scrolled away is drawn only this often.
-const UNSEEN_MILLISECONDS = 5000;
+// The browser shares its CPUs with the job, so meanwhile a view that is scrolled away is drawn only this often.
+const UNSEEN_MILLISECONDS = 15000;
+// While tasks run, drawing may take this share of the time, unless the page would then be older than this.
+const DRAWING_SHARE = 0.02;
+const LONGEST_REST = 3000;
 const RETRY_MILLISECONDS = 3000;
 
 const stale = new Set();
 const seen = new Set();
 const drawnAt = new Map();
+let restsUntil = 0;
+let isBusy = false;
 
 function draw(names = Object.keys(VIEWS)) {
   if (!model.revision) return;
-  const texts = queries({ all: true }).map(([query]) => [query, `${query}: ${oneLine(model.texts.get(query).slice(0, 90))}`]);
-  setOptions(byId("query"), [["", "all queries"], ...texts]);
   timeline.update();
+  const texts = queries({ all: true }).map(([query]) => [
+    query,
+    `${query}: ${oneLine(model.texts.get(query).slice(0, 90))}`,
+  ]);
+  setOptions(byId("query"), [["", "all queries"], ...texts]);
   for (const name of names) {
     VIEWS[name]();
     stale.delete(name);
@@ -32,10 +40,19 @@ function draw(names = Object.keys(VIEWS)) {
 /** A view in which text is being selected is left as it is. */
 function drawStale() {
   const selection = getSelection();
-  const isDue = (name) => seen.has(name) || performance.now() - (drawnAt.get(name) ?? -Infinity) > UNSEEN_MILLISECONDS;
+  const pause = isBusy ? UNSEEN_MILLISECONDS : 0;
+  const isDue = (name) => seen.has(name) || performance.now() - (drawnAt.get(name) ?? -Infinity) > pause;
   const isHeld = (name) => !selection.isCollapsed && byId(name).contains(selection.anchorNode);
   const due = Object.keys(VIEWS).filter((name) => stale.has(name) && isDue(name) && !isHeld(name));
   if (due.length && !document.hidden) draw(due);
+}
+
+function drawAndRest() {
+  const began = performance.now();
+  if (document.hidden || !stale.size || (isBusy && began < restsUntil)) return;
+  drawStale();
+  const painted = () => (restsUntil = began + Math.min(LONGEST_REST, (performance.now() - began) / DRAWING_SHARE));
+  requestAnimationFrame(() => setTimeout(painted));
 }
 
 function setStatus(state, text) {
@@ -58,8 +75,9 @@ async function follow() {
       continue;
     }
     await absorb(snapshot);
-    if (model.revision !== known || model.running.length) Object.keys(VIEWS).forEach((name) => stale.add(name));
-    drawStale();
+    isBusy = model.revision !== known || model.running.length > 0;
+    if (isBusy) Object.keys(VIEWS).forEach((name) => stale.add(name));
+    drawAndRest();
     setStatus("live", "● Live");
   }
   model.isFinal = true;
@@ -103,10 +121,13 @@ function listen() {
     width = document.body.clientWidth;
   }).observe(document.body);
 
-  const watcher = new IntersectionObserver((changes) => {
-    for (const { target, isIntersecting } of changes) isIntersecting ? seen.add(target.id) : seen.delete(target.id);
-    drawStale();
-  });
+  const watcher = new IntersectionObserver(
+    (changes) => {
+      for (const { target, isIntersecting } of changes) isIntersecting ? seen.add(target.id) : seen.delete(target.id);
+      drawStale();
+    },
+    { rootMargin: "0px 0px -60px" },
+  ); // a heading that peeps in does not count
   Object.keys(VIEWS).forEach((name) => watcher.observe(byId(name)));
 
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");

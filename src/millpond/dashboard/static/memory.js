@@ -11,7 +11,13 @@ let levels = [];
 
 function rungs() {
   const { target_fraction, spill_fraction, pause_fraction, kill_fraction } = model.thresholds;
-  const shares = { target: target_fraction, spill: spill_fraction, pause: pause_fraction, kill: kill_fraction, limit: 1 };
+  const shares = {
+    target: target_fraction,
+    spill: spill_fraction,
+    pause: pause_fraction,
+    kill: kill_fraction,
+    limit: 1,
+  };
   return Object.entries(shares);
 }
 
@@ -41,7 +47,8 @@ function totalOf(samples) {
   const total = { limit: 0, used: 0, managed: 0, disk: 0, byOperator: new Map() };
   for (const sample of samples) {
     for (const figure of ["limit", "used", "managed", "disk"]) total[figure] += sample[figure];
-    for (const [name, bytes] of sample.byOperator) total.byOperator.set(name, (total.byOperator.get(name) ?? 0) + bytes);
+    for (const [name, bytes] of sample.byOperator)
+      total.byOperator.set(name, (total.byOperator.get(name) ?? 0) + bytes);
   }
   return total;
 }
@@ -65,7 +72,7 @@ function memoryLayers() {
     ...[...peaks.keys()]
       .filter((name) => largest.includes(name))
       .map((name) => ({ label: name, fill: () => fills.operator(name), bytes: own(name) })),
-    ...(peaks.size > MOST_LAYERS ? [{ label: OTHER_OPERATORS, fill: () => colour("line"), bytes: others }] : []),
+    ...(peaks.size > MOST_LAYERS ? [{ label: OTHER_OPERATORS, fill: fills.others, bytes: others }] : []),
   ];
 }
 
@@ -127,12 +134,18 @@ function showMemoryOverTime() {
   const tops = [];
   for (const layer of layers) tops.unshift(levels.map((level, at) => (tops[0]?.[at] ?? 0) + layer.bytes(level)));
   // Each area reaches down to zero, so the highest is painted first.
-  const areas = layers.map(({ label, fill }) => ({ label, fill, width: 0 })).reverse();
+  const areas = layers.map(({ label, fill }) => ({ label, fill: () => fill().style, width: 0 })).reverse();
   const peak = { label: "peak", stroke: () => colour("ink"), width: 1 };
   memoryChart.show(216, [...areas, peak], [times, ...tops, levels.map((level) => level.peak)]);
-  diskChart.show(74, [{ label: "disk", fill: fills.spilled, width: 0 }], [times, levels.map(({ disk }) => disk)]);
-  const entry = ({ label, fill, bytes }) => legendEntry(swatch(fill()), `${label}, up to ${size(highest(levels.map(bytes)))}`);
-  byId("memory-legend").replaceChildren(
+  diskChart.show(
+    74,
+    [{ label: "disk", fill: () => fills.spilled().style, width: 0 }],
+    [times, levels.map(({ disk }) => disk)],
+  );
+  const entry = ({ label, fill, bytes }) =>
+    legendEntry(swatch(fill()), `${label}, up to ${size(highest(levels.map(bytes)))}`);
+  setChildren(
+    byId("memory-legend"),
     ...[...layers, { label: "spilled", fill: fills.spilled, bytes: (level) => level.disk }].map(entry),
     element("span", `— peak, up to ${size(highest(levels.map((level) => level.peak)))}`),
   );
@@ -143,24 +156,24 @@ function barSamples() {
   if (!model.isFinal) return model.workers;
   const fullest = new Map();
   const load = (sample) => sample?.used + sample?.disk || 0;
-  for (const sample of model.samples) if (load(sample) > load(fullest.get(sample.worker))) fullest.set(sample.worker, sample);
+  for (const sample of model.samples)
+    if (load(sample) > load(fullest.get(sample.worker))) fullest.set(sample.worker, sample);
   return [...fullest.values()].sort((a, b) => a.worker - b.worker);
 }
 
-function workerBar(sample, span, width) {
+function workerBar(sample, span) {
   const { managed, used, limit, disk } = sample;
-  const canvas = withProperties(element("canvas"), { width, height: Math.round(20 * devicePixelRatio) });
-  const pen = canvas.getContext("2d");
-  const fill = (fillStyle, from, bytes) =>
-    withProperties(pen, { fillStyle }).fillRect((width * from) / span, 0, (width * bytes) / span, canvas.height);
-  fill(colour("track"), 0, limit);
-  let taken = 0;
+  const part = ({ background }, share) => withStyle(element("div"), { background, width: percent(share) });
   const running = [...sample.byOperator].map(([name, bytes]) => [fills.operator(name), bytes]);
-  for (const [fillStyle, bytes] of [[fills.managed(), managed], [fills.unmanaged(), restingBytes(sample)], ...running]) {
-    fill(fillStyle, taken, bytes);
-    taken += bytes;
-  }
-  fill(fills.spilled(), limit, disk);
+  const held = [[fills.managed(), managed], [fills.unmanaged(), restingBytes(sample)], ...running];
+  const room = element(
+    ".bar.room",
+    held.map(([fill, bytes]) => part(fill, bytes / limit)),
+  );
+  const parts = [
+    withStyle(room, { width: percent(limit / span) }),
+    part(fills.spilled(), Math.min(disk, span - limit) / span),
+  ];
   const marks = rungs().map(([name, share]) => {
     const mark = withStyle(element(`.rung.${name}`), { left: percent((share * limit) / span) });
     return withProperties(mark, { title: `${name}: ${size(share * limit)}` });
@@ -170,7 +183,7 @@ function workerBar(sample, span, width) {
     `${size(used)} of ${size(limit)}${model.isFinal ? ` at ${clockTime(sample.time, 0.1)}` : ""}: ` +
     `managed ${size(managed)}, unmanaged ${size(used - managed)}${holders && ` (${holders})`}; ` +
     `spilled ${size(disk)}${disk > span - limit ? ", more than is drawn" : ""}`;
-  return element(".worker", workerName(sample.worker), element(".bar", canvas, marks), element("p.hint", text));
+  return element(".worker", workerName(sample.worker), element(".bar", parts, marks), element("p.hint", text));
 }
 
 /** The limit lies at this share of the bars' width. */
@@ -187,10 +200,9 @@ function showWorkerBars() {
   const samples = barSamples();
   const limit = highest(samples.map((sample) => sample.limit));
   const span = limit + Math.min(2 * limit, Math.max(limit / 2, highest(samples.map(({ disk }) => disk))));
-  const width = Math.round((byId("worker-bars").clientWidth - AXIS_WIDTH - 8) * devicePixelRatio);
-  const bars = samples.map((sample) => workerBar(sample, span, width));
+  const bars = samples.map((sample) => workerBar(sample, span));
   const none = element("p.hint", "No worker has reported yet.");
-  byId("worker-bars").replaceChildren(...(bars.length ? [barScale(limit / span), ...bars] : [none]));
+  setChildren(byId("worker-bars"), ...(bars.length ? [barScale(limit / span), ...bars] : [none]));
 }
 
 function showMemory() {

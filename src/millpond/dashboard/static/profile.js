@@ -22,19 +22,30 @@ function operatorTimings() {
 function showOperators() {
   const timings = operatorTimings().sort(([, [a]], [, [b]]) => b - a);
   if (!timings.length) {
-    const note = "Nothing has been timed. Tasks are timed once the dashboard's link has been asked for, and inside a report.";
-    return byId("operators").replaceChildren(element("p.hint", note));
+    const note =
+      "Nothing has been timed. Tasks are timed once the dashboard's link has been asked for, and inside a report.";
+    return setChildren(byId("operators"), element("p.hint", note));
   }
   const total = sum(timings.map(([, [seconds]]) => seconds));
   const rows = timings.slice(0, MOST_OPERATORS).map(([name, [seconds, count]]) => {
     const figures = [duration(seconds), `${Math.round((100 * seconds) / total || 0)}%`, whole(count)];
     const share = element("td.wide", bar(["filled", seconds / timings[0][1][0]]));
-    return element("tr", element("td.text", name), share, figures.map((text) => element("td", text)));
+    return element(
+      "tr",
+      element("td.text", name),
+      share,
+      figures.map((text) => element("td", text)),
+    );
   });
+  const figures = ["", "Time", "Share", "Rows out"].map((name) => element("th", name));
+  const headings = [element("th.text", "Operator"), ...figures];
   const hasInput = timings.some(([name]) => name === "ARROW_INPUT");
-  const note = hasInput ? " ARROW_INPUT waits for stored rows, or for a Python function and the query that feeds it." : "";
-  byId("operators").replaceChildren(
-    table(["<Operator", "<", "Time", "Share", "Rows out"], rows),
+  const note = hasInput
+    ? " ARROW_INPUT waits for stored rows, or for a Python function and the query that feeds it."
+    : "";
+  setChildren(
+    byId("operators"),
+    element("table", element("thead", element("tr", headings)), element("tbody", rows)),
     element("p.hint", `Summed over threads and tasks.${note}`),
   );
 }

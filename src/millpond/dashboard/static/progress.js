@@ -1,10 +1,7 @@
 // Progress: a row for each stage, under its query's text.
 
 const MOST_ROWS = 150;
-const HEADINGS = ["<Stage", "<State", "<", "Pieces", "Rows", "Read", "Stored", "Spilled", "Time", "Time left"];
-
-/** The queries whose whole text is shown. */
-const unfolded = new Set();
+const COLUMNS = 10;
 
 const isActive = (stage) => stage.state === "running" || stage.state === "waiting";
 
@@ -12,12 +9,16 @@ function progressBar({ done, split, running, pieces }) {
   const finished = Math.min(done, pieces);
   const rest = pieces - finished;
   const cut = Math.min(split, rest);
-  return bar(["filled", finished / pieces], ["failed", cut / pieces], ["striped", Math.min(running, rest - cut) / pieces]);
+  return bar(
+    ["filled", finished / pieces],
+    ["failed", cut / pieces],
+    ["striped", Math.min(running, rest - cut) / pieces],
+  );
 }
 
 function timeLeft(stage) {
   if (!isActive(stage)) return "";
-  if (stage.expectedEnd === null) return "not known yet";
+  if (stage.expectedEnd === null) return "not known";
   return stage.expectedEnd - model.now < 1 ? "soon" : `about ${duration(Math.round(stage.expectedEnd - model.now))}`;
 }
 
@@ -29,22 +30,20 @@ function stageRows(stage) {
   const elapsed = duration((isActive(stage) ? model.now : stage.ended) - stage.began);
   const row = element(
     "tr.stage",
-    clipped("td.text.name", swatch(fills.operator(stage.operator)), `${stage.id}: ${stage.title}`),
+    clipped("td.text", swatch(fills.operator(stage.operator)), `${stage.id}: ${stage.title}`),
     element(stage.state === "failed" ? "td.text.alarm" : "td.text", stage.state),
-    element("td.wide", progressBar(stage)),
-    [piecesDone(stage), whole(stage.rows), ...sizes, elapsed, timeLeft(stage)].map((text) => element("td", text)),
+    element("td", progressBar(stage)),
+    [piecesDone(stage), whole(stage.rows), ...sizes, elapsed, timeLeft(stage)].map((text) => clipped("td", text)),
   );
   return stage.state === "failed" ? [row, fullRow(element("td.text.error.alarm", stage.error))] : [row];
 }
 
-const fullRow = (cell) => element("tr", withProperties(cell, { colSpan: HEADINGS.length }));
+const fullRow = (cell) => element("tr", withProperties(cell, { colSpan: COLUMNS }));
 
 function statementRow(query) {
   const text = model.texts.get(query);
-  const summary = element("summary.clipped", `Query ${query}${text && `: ${oneLine(text)}`}`);
-  const details = withProperties(element("details", summary, element("code", text)), { open: unfolded.has(query) });
-  details.addEventListener("toggle", () => (details.open ? unfolded.add(query) : unfolded.delete(query)));
-  return fullRow(element("td.text.statement", details));
+  const summary = element("summary.clipped", `Query ${query}${text && `: ${oneLine(text).slice(0, 300)}`}`);
+  return fullRow(element("td.text.statement", element("details", summary, element("code", text))));
 }
 
 function showProgress() {
@@ -60,5 +59,5 @@ function showProgress() {
   }
   const hidden = sum(chosen.map(([, stages]) => stages.length)) - shown;
   if (hidden) rows.push(fullRow(element("td.text.hint", `${counted(hidden, "earlier stage")} not shown.`)));
-  byId("stage-table").replaceChildren(rows.length ? table(HEADINGS, rows) : element("p.hint", "No stage has begun yet."));
+  setChildren(byId("stage-rows"), rows.length ? rows : fullRow(element("td.text.hint", "No stage has begun yet.")));
 }

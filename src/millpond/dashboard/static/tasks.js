@@ -50,9 +50,9 @@ function drawLane(plot, tasks, top, height) {
     const width = right - left > 4 * pixel ? right - left - pixel : right - left;
     const moved = Math.min(width, Math.round(xOf(task.start + (task.transfer_seconds ?? 0))) - left);
     pen.globalAlpha = task.outcome === "running" || task.outcome === "cancelled" ? 0.6 : 1;
-    pen.fillStyle = fills.operator(operatorOf(task.label));
+    pen.fillStyle = fills.operator(operatorOf(task.label)).style;
     pen.fillRect(left, y, width, tall);
-    if (moved > 0) withProperties(pen, { fillStyle: fills.transfer() }).fillRect(left, y, moved, tall);
+    if (moved > 0) withProperties(pen, { fillStyle: fills.transfer().style }).fillRect(left, y, moved, tall);
     pen.globalAlpha = 1;
     if (tall >= 13 * pixel && width - moved > 28 * pixel) {
       const names = [titleOf(task.label), operatorOf(task.label)];
@@ -130,11 +130,14 @@ function showTasks() {
     counts.set(operatorOf(task.label), (counts.get(operatorOf(task.label)) ?? 0) + 1);
     for (const kind of marksOf(task)) marks[kind]++;
   }
-  byId("task-legend").replaceChildren(
+  setChildren(
+    byId("task-legend"),
     ...[...counts].map(([name, count]) => legendEntry(swatch(fills.operator(name)), `${name}: ${whole(count)}`)),
     legendEntry(swatch(fills.transfer()), "transfer"),
     legendEntry(swatch(fills.idle()), "idle"),
-    ...Object.entries(marks).map(([kind, count]) => legendEntry(markSwatch(kind), `${MARKS[kind][0]}: ${whole(count)}`)),
+    ...Object.entries(marks).map(([kind, count]) =>
+      legendEntry(markSwatch(kind), `${MARKS[kind][0]}: ${whole(count)}`),
+    ),
   );
   const shown = sum([...counts.values()]);
   byId("task-chart").ariaLabel = `${counted(shown, "task")} in ${counted(lanes.length, "lane")}`;

@@ -10,6 +10,8 @@ const timeline = {
   /** "all", "latest", or a start and an end. */
   choice: "all",
   window: [0, 1],
+  /** Of the charts. Measuring it for each would make the browser lay out the page each time. */
+  width: 0,
   onChange() {},
 
   choose(choice) {
@@ -19,6 +21,7 @@ const timeline = {
   },
 
   update() {
+    this.width = byId("task-chart").clientWidth;
     this.window = Array.isArray(this.choice) ? this.choice : this.extent(this.choice === "latest" ? PAUSE : Infinity);
     for (const name of ["all", "latest"]) byId(`zoom-${name}`).setAttribute("aria-pressed", this.choice === name);
   },
@@ -70,7 +73,7 @@ class TimeChart {
   /** Series are uPlot's options, each with a `label`, and with its values in `data` after the times. */
   show(height, series = [{}], data = [timeline.window, [null, null]]) {
     const key = JSON.stringify(series.map(({ label }) => label));
-    const width = this.box.clientWidth;
+    const width = timeline.width;
     if (key !== this.key) {
       this.plot?.destroy();
       this.key = key;
@@ -85,7 +88,8 @@ class TimeChart {
   options(width, height, series) {
     const style = { font: `12px ${FONT}`, stroke: () => colour("quiet"), ticks: { show: false }, gap: 4 };
     const grid = { stroke: () => colour("track"), width: 1 };
-    const values = (_plot, times, _axis, _space, step) => times.map((time) => this.showsTime ? clockTime(time, step) : "");
+    const values = (_plot, times, _axis, _space, step) =>
+      times.map((time) => (this.showsTime ? clockTime(time, step) : ""));
     return {
       width,
       height,
