@@ -57,7 +57,7 @@ class Child:
         if not self.attempt:
             return 0
         total = folder_bytes(self.folder)
-        self.attempt.peak_disk_bytes = max(self.attempt.peak_disk_bytes, total)
+        self.attempt.peak_disk_bytes = max(self.attempt.peak_disk_bytes, folder_bytes(self.folder / "spill"))
         for path in (self.attempt.grant.shard_path, *self.attempt.order.files):
             with contextlib.suppress(FileNotFoundError):
                 total += os.path.getsize(path)
