@@ -3,7 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,6 +49,10 @@ class Config:
     thresholds: Thresholds = Thresholds()
     #: Whether the client's measured memory counts, as on the command line; otherwise only its planner's share does.
     covers_client: bool = False
+    #: As `CUDA_VISIBLE_DEVICES` names them. Local workers share them out.
+    gpus: tuple[str, ...] = ()
+    job_root: Path | None = None
+    job_id: str | None = None
     #: Where each setting came from, for `millpond doctor`.
     sources: Mapping[str, str] = field(default_factory=dict)
 
@@ -60,6 +65,10 @@ class Config:
         """What one worker can grant to tasks and data, its executor's interpreter already paid for."""
         return _capacity(self.memory_limit, self.workers, self.thresholds)
 
+    def share_of(self, cpus: int) -> int:
+        """The capacity that goes with this many of a worker's CPUs."""
+        return self.capacity * cpus // self.threads_per_worker
+
 
 def resolve(
     *,
@@ -70,6 +79,9 @@ def resolve(
     scratch: str | os.PathLike[str] | None = None,
     disk_budget: int | str | None = None,
     covers_client: bool = False,
+    gpus: int | Sequence[int | str] | None = None,
+    job_root: str | os.PathLike[str] | None = None,
+    job_id: str | None = None,
 ) -> Config:
     """Check what was given and fill in the rest."""
     counts = {"workers": workers, "threads_per_worker": threads_per_worker, "partitions": partitions}
@@ -86,7 +98,20 @@ def resolve(
         sources["threads_per_worker"] = "the CPUs" if cpus <= affordable else "what the memory limit can feed"
     budget = DEFAULT_DISK_BUDGET if disk_budget is None else parse_size(disk_budget, "disk budget")
     folder = _scratch(scratch)
-    return Config(limit, workers, threads_per_worker, folder, budget, partitions, Thresholds(), covers_client, sources)
+    if job_id is not None and job_root is None:
+        raise ConfigError("a job id needs a job root to be kept in")
+    root = None if job_root is None else Path(job_root).expanduser().absolute()
+    job = root, (f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}" if root and job_id is None else job_id)
+    limits = limit, workers, threads_per_worker, folder, budget, partitions
+    return Config(*limits, Thresholds(), covers_client, _gpus(gpus), *job, sources)
+
+
+def _gpus(given: int | Sequence[int | str] | None) -> tuple[str, ...]:
+    if given is None:
+        return machine.gpus()
+    if isinstance(given, str) or (isinstance(given, int) and given < 0):
+        raise ConfigError(f"gpus: {given!r} is neither a count nor a list of devices")
+    return tuple(dict.fromkeys(map(str, range(given) if isinstance(given, int) else given)))
 
 
 def smallest_limit(workers: int) -> int:

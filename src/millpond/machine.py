@@ -63,6 +63,14 @@ def cpu_count(root: Path = Path("/")) -> int:
     return count
 
 
+def gpus(root: Path = Path("/")) -> tuple[str, ...]:
+    """The NVIDIA devices that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return tuple(str(index) for index, _ in enumerate(root.glob("dev/nvidia[0-9]*")))
+    return tuple(name for name in map(str.strip, visible.split(",")) if name and not name.startswith("-"))
+
+
 def disk_folder(root: Path = Path("/")) -> Path | None:
     """A writable folder on real disk. Files on a tmpfs are memory, so spilling there frees nothing."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))

@@ -27,6 +27,8 @@ class Segment:
     """Rows `start` to `stop` of some buckets of a shard, which is what one task stored."""
 
     shard: int
+    #: The shard's place among those of its stage, from which its rows' positions are made.
+    ordinal: int
     buckets: range
     start: int
     stop: int
@@ -37,7 +39,8 @@ class ShardInput:
     """Stored rows. `position`, if set, names a further column that gives each row a unique, stable number."""
 
     segments: tuple[Segment, ...]
-    columns: tuple[str, ...]
+    #: Each column's index in the shards, and its name here.
+    columns: tuple[tuple[int, str], ...]
     position: str | None
 
 
@@ -222,7 +225,41 @@ class ToValue:
     keywords: Mapping[str, Any]
 
 
-Output = ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue
+@dataclass(frozen=True)
+class Stream:
+    sql: str
+    inputs: Mapping[str, Input]
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class ToTask:
+    """Call a function with a `TaskPlace` and a reader of each query, and reply with the rows that it returns.
+
+    The last of those holds only the number of rows that it wrote.
+    """
+
+    code: Code
+    #: It writes into a new folder under this one.
+    folder: str
+    queries: tuple[Stream, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskPlace:
+    """Where, and with what, an attempt runs."""
+
+    #: The task's number, the epoch and the count of earlier attempts, with dots between them.
+    name: str
+    folder: str
+    scratch: str
+    threads: int
+    memory: int
+    #: If set, batches must be no longer.
+    batch_rows: int | None
+
+
+Output = ToTask | ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue
 
 
 @dataclass(frozen=True)
@@ -251,12 +288,26 @@ class Job:
     commit_marker: str | None = None
     #: Whether to time DuckDB's operators and sample Python's stacks.
     profiles: bool = False
+    #: Whether its files must be on disk before it reports, as a journal is about to say that they are.
+    syncs: bool = False
 
     @property
     def needs_python(self) -> bool:
         """Whether its executor must be one that can load NumPy and pandas."""
         reads = any(isinstance(source, FunctionInput) for source in self.inputs.values())
-        return reads or bool(self.environment.functions) or isinstance(self.output, ToSample | ToValue)
+        return reads or bool(self.environment.functions) or isinstance(self.output, ToSample | ToValue | ToTask)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user allows each task of a node."""
+
+    cpus: int = 1
+    gpus: float = 0
+    #: Bytes beside the interpreter and Millpond's own libraries. By default, the CPUs' share of a worker.
+    memory: int | None = None
+    #: Whether it may also use what is idle.
+    boosts: bool = False
 
 
 @dataclass(frozen=True)
@@ -276,6 +327,9 @@ class Grant:
     shard_memory: str | None
     shard_room: int
     locations: Mapping[int, str]
+    #: The user's limits: the cores to run on, and the most bytes that the task may add to its process.
+    cores: tuple[int, ...] = ()
+    most_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -288,6 +342,11 @@ class Result:
     bucket_rows: tuple[int, ...] = ()
     column_bytes: tuple[int, ...] = ()
     stored_bytes: int = 0
+    #: The attempt's name, which its shard or folder has too.
+    name: str = ""
+    #: Which of a stage's plans it is a piece of.
+    part: int = 0
+    is_cut_short: bool = False
 
 
 class Cause(Enum):

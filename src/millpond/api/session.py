@@ -1,6 +1,8 @@
 """Sessions: the processes and the memory limit that queries run in."""
 
 import os
+import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -19,6 +21,7 @@ from millpond.engine.persisted import Keeper, Persisted
 from millpond.engine.query import Query
 from millpond.engine.writing import discard
 from millpond.errors import CancelledError, MillpondError, QueryError
+from millpond.storage.journal import ending_for
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,6 +39,9 @@ class Session(Readers, Importers, Observing):
         scratch: The folder for intermediate data. By default, a temporary folder on real disk.
         disk_budget: The most that may be written there. By default, 64 GB.
         progress: Whether to draw a progress bar when standard error is a terminal.
+        gpus: The devices that nodes may ask for, as a count or a list of ids. By default, those that are visible.
+        job_root: A folder in which finished work is kept, so that running the job again does only what is missing.
+        job_id: The job's name there. By default, a new one.
     """
 
     def __init__(
@@ -48,6 +54,9 @@ class Session(Readers, Importers, Observing):
         scratch: str | os.PathLike[str] | None = None,
         disk_budget: int | str | None = None,
         progress: bool = True,
+        gpus: int | Sequence[int | str] | None = None,
+        job_root: str | os.PathLike[str] | None = None,
+        job_id: str | None = None,
     ) -> None:
         settings = config.resolve(
             memory_limit=memory_limit,
@@ -56,6 +65,9 @@ class Session(Readers, Importers, Observing):
             partitions=partitions,
             scratch=scratch,
             disk_budget=disk_budget,
+            gpus=gpus,
+            job_root=job_root,
+            job_id=job_id,
         )
         self._connection = Connection(Runtime(settings), progress=progress)
         self._process = os.getpid()
@@ -65,6 +77,17 @@ class Session(Readers, Importers, Observing):
     def memory_limit(self) -> int:
         """The limit in force, in bytes."""
         return self._connection.runtime.config.memory_limit
+
+    @property
+    def job_id(self) -> str | None:
+        """None without a job root."""
+        return self._connection.runtime.config.job_id
+
+    @property
+    def sched_epoch(self) -> int:
+        """How many times the job has been started before."""
+        journal = self._connection.runtime.journal
+        return journal.epoch if journal else 0
 
     def sql(self, text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None, **frames: Any) -> DataFrame:
         """Run a script in DuckDB's SQL, and return its last statement's result.
@@ -134,7 +157,8 @@ class Session(Readers, Importers, Observing):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        self._connection.runtime.ending = ending_for(kind)
         self.close()
 
     def _source(self, sql: str) -> DataFrame:
@@ -168,6 +192,8 @@ class Session(Readers, Importers, Observing):
 
 def _close(runtime: Runtime, monitor: Monitor, process: int) -> None:
     if os.getpid() == process:  # a forked child must leave its parent's workers and files alone
+        if not threading.main_thread().is_alive() and hasattr(sys, "last_type"):  # an uncaught exception ended it
+            runtime.ending = ending_for(sys.last_type)
         runtime.close()
         monitor.close()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from millpond.engine.code import name_of, ship
-from millpond.engine.execution import error_for
+from millpond.engine.execution import Wishes, error_for
 from millpond.engine.state import State
 from millpond.tasks import Failure, ToValue
 from millpond.views import Piece, Pieces, WorkerView
@@ -27,7 +27,7 @@ def run(
             pieces = Pieces({name: Piece(size, in_memory) for name, size, in_memory in held.shards})
             view = {"worker": WorkerView(_name(worker), held.limit, pieces)} if wants_view else {}
             job = state.job("", ToValue(shipped.code, view), catalog=False)
-            futures[_name(worker)] = execution.submit(job, worker=worker)[1]
+            futures[_name(worker)] = execution.submit(job, None, Wishes(worker=worker))[1]
         results = {}
         for name, future in futures.items():
             if isinstance(outcome := future.result(), Failure):

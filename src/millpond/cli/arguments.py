@@ -28,11 +28,24 @@ def parser() -> argparse.ArgumentParser:
     ):
         _query(sub)
         _output(sub)
+        _job(sub)
         observing.add_arguments(sub, sub.prog.split()[-1])
     demo = command("demo", "generate data, and run a job far larger than its limit")
     demo.add_argument("--rows", type=int, default=20_000_000, metavar="N", help="how many rows to generate")
     command("doctor", "show the limits, folders and versions in force, each with its source")
+    summary = "list, show and remove the jobs under a job root"
+    jobs = commands.add_parser("jobs", help=summary, description=summary, allow_abbrev=False)
+    jobs.add_argument("action", nargs="?", choices=["list", "show", "remove"], help="by default, list")
+    jobs.add_argument("ids", nargs="*", default=[], metavar="JOB_ID")
+    jobs.add_argument("--outputs", action="store_true", help="with remove: also what its named nodes wrote there")
+    _job(jobs)
     return top
+
+
+def _job(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument_group("jobs").add_argument
+    add("--job-root", metavar="DIR", help="keep finished work in this folder, and resume from it")
+    add("--job-id", metavar="NAME", help="the job's name there")
 
 
 def _limits(sub: argparse.ArgumentParser) -> None:

@@ -7,12 +7,14 @@ import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from millpond import config
 from millpond.cli.arguments import parser
 from millpond.cluster.runtime import Runtime
 from millpond.errors import ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError
+from millpond.storage.journal import ending_for
 from millpond.terminal import printable
 
 _STATUSES = {ConfigError: 2, OutOfMemoryError: 3, DiskBudgetError: 4}
@@ -53,6 +55,10 @@ def _status() -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    if arguments.command == "jobs":
+        import_module("millpond.cli.jobs").run(arguments.job_root and Path(arguments.job_root).expanduser(), arguments)
+        return
+    is_job = arguments.command == "sql"
     settings = config.resolve(
         memory_limit=arguments.memory or (_DEMO_MEMORY if arguments.command == "demo" else None),
         workers=arguments.workers,
@@ -60,6 +66,8 @@ def _run(arguments: argparse.Namespace) -> None:
         scratch=arguments.scratch,
         disk_budget=arguments.disk_budget,
         covers_client=True,
+        job_root=arguments.job_root if is_job else None,
+        job_id=arguments.job_id if is_job else None,
     )
     if arguments.command == "doctor":
         import_module("millpond.cli.doctor").run(settings)
@@ -67,7 +75,13 @@ def _run(arguments: argparse.Namespace) -> None:
     with contextlib.closing(Runtime(settings)) as runtime:
         # Imported only now, so that the workers start while DuckDB loads here.
         command = import_module("millpond.cli.demo" if arguments.command == "demo" else "millpond.cli.sql")
-        command.run(runtime, arguments)
+        if is_job and settings.job_root and not arguments.job_id:
+            logging.getLogger("millpond").warning("to resume this job, add --job-id %s", settings.job_id)
+        try:
+            command.run(runtime, arguments)
+        except BaseException as error:
+            runtime.ending = ending_for(type(error))
+            raise
 
 
 def _interrupt(number: int, _frame: object) -> None:

@@ -1,7 +1,9 @@
 """A worker on this machine: a child process and the channel to it."""
 
 import contextlib
+import os
 import shutil
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -16,12 +18,14 @@ from millpond.worker.messages import Order, Start
 
 
 class LocalWorker:
-    def __init__(self, number: int, config: Config, scratch: Scratch, post: Callable[[Message], None]) -> None:
-        self._number, self._post = number, post
+    def __init__(
+        self, number: int, slot: int, config: Config, scratch: Scratch, post: Callable[[Message], None]
+    ) -> None:
+        self._number, self.slot, self._post = number, slot, post
         self._folder = scratch.new_folder("worker")
         self._process, self._channel = spawn("millpond.worker", {})
         self.has_spoken = False
-        self.send(Start(config, str(scratch.path), str(self._folder)))
+        self.send(Start(config, str(scratch.path), str(self._folder), slot))
         self._listener = threading.Thread(target=self._listen, name=f"millpond-worker-{number}", daemon=True)
         self._listener.start()
 
@@ -46,8 +50,10 @@ class LocalWorker:
                 worker.suspend()  # or it would replace the executors as they die
                 children = worker.children()
         for child in children:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)  # with any processes that a user's function started
             with contextlib.suppress(psutil.Error):
-                child.kill()
+                child.kill()  # it may be too young to have a group
         self._process.kill()
         self._process.communicate()
         self._listener.join()

@@ -1,5 +1,6 @@
 """The shell around the scheduler: one thread that feeds it messages and carries out its instructions."""
 
+import contextlib
 import itertools
 import logging
 import threading
@@ -12,7 +13,7 @@ from typing import Any
 from millpond.cluster.local import LocalWorker
 from millpond.config import Config
 from millpond.errors import CancelledError, MillpondError
-from millpond.events import Event
+from millpond.events import Event, TaskEnded
 from millpond.scheduler.messages import (
     EndQuery,
     Instruction,
@@ -30,6 +31,7 @@ from millpond.scheduler.messages import (
     WorkerLeft,
 )
 from millpond.scheduler.state import Scheduler
+from millpond.storage.journal import Journal
 from millpond.storage.scratch import Scratch
 from millpond.tasks import Failure, Result
 from millpond.worker.messages import Holdings
@@ -45,9 +47,17 @@ class Runtime:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.scratch = Scratch(config.scratch)
+        #: What a job's journal will say of this run.
+        self.ending = "finished"
+        with contextlib.ExitStack() as undo:
+            self.journal = Journal(config.job_root, config.job_id) if config.job_root and config.job_id else None
+            undo.callback(self._close_journal)
+            self.scratch = Scratch(config.scratch)
+            undo.pop_all()
         #: Called with every event, on the scheduler's thread.
         self.observers: list[Callable[[Event], None]] = []
+        #: Called with the end of each attempt at one task, on the same thread.
+        self.listeners: dict[int, Callable[[TaskEnded], None]] = {}
         #: Whether tasks are to time their operators and sample their Python.
         self.is_profiling = False
         #: The shards that are gone for good, though they were still wanted.
@@ -60,8 +70,8 @@ class Runtime:
         self._lock = threading.Lock()
         self._futures: dict[int, Future[Any]] = {}  # all requests share one numbering
         self._closed: MillpondError | None = None
-        for _ in range(config.workers):
-            self._start_worker()
+        for slot in range(config.workers):
+            self._start_worker(slot)
         self._thread = threading.Thread(target=self._serve, name="millpond-scheduler", daemon=True)
         self._thread.start()
 
@@ -88,6 +98,10 @@ class Runtime:
         holdings: Mapping[int, Holdings] = self._request(number, Survey(number)).result()
         return holdings
 
+    def adopt(self, task: Task, path: str) -> None:
+        """Take a shard that an earlier run of the job has stored for that of this task."""
+        self._inbox.put(Submit(task, path))
+
     def close(self) -> None:
         self._inbox.put(None)
         if threading.current_thread() is not self._thread:
@@ -103,10 +117,15 @@ class Runtime:
                 self._inbox.put(message)
         return future
 
-    def _start_worker(self) -> None:
-        number = self.new_id()
-        self._inbox.put(WorkerJoined(number, self.config.threads_per_worker, self.config.capacity))
-        self._workers[number] = LocalWorker(number, self.config, self.scratch, self._inbox.put)
+    def _start_worker(self, slot: int) -> None:
+        number, config = self.new_id(), self.config
+        gpus = config.gpus[slot :: config.workers]
+        self._inbox.put(WorkerJoined(number, config.threads_per_worker, config.capacity, gpus))
+        self._workers[number] = LocalWorker(number, slot, config, self.scratch, self._inbox.put)
+
+    def _close_journal(self) -> None:
+        if self.journal:
+            self.journal.close(self.ending)
 
     def _serve(self) -> None:
         reason: MillpondError = CancelledError("the session is closed")
@@ -123,6 +142,7 @@ class Runtime:
             for worker in self._workers.values():
                 worker.end()
             self.scratch.close()
+            self._close_journal()
             with self._lock:
                 self._closed = reason
                 for future in self._futures.values():
@@ -135,7 +155,7 @@ class Runtime:
         if self._stillborn >= _MOST_STILLBORN:
             raise MillpondError("its workers die as soon as they start")
         log.warning("a worker ended unexpectedly; a new one takes over, and what it held is computed again")
-        self._start_worker()
+        self._start_worker(worker.slot)
 
     def _carry_out(self, instruction: Instruction) -> None:
         match instruction:
@@ -151,6 +171,8 @@ class Runtime:
             case Surveyed(number, holdings):
                 self._futures.pop(number).set_result(holdings)
             case _:
+                if isinstance(instruction, TaskEnded) and (listener := self.listeners.get(instruction.task)):
+                    listener(instruction)
                 for observer in tuple(self.observers):
                     try:
                         observer(instruction)

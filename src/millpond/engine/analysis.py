@@ -102,7 +102,7 @@ class Analyser:
         views = {**job.views, **{name: table.placeholder(name) for name, table in arrow.items()}}
         export = replace(job, sql=f"EXPLAIN (SQL) {job.sql}", inputs={}, views=views, tuning=dialect.PLANNING)
         with state.execution() as execution:
-            exported = execution.submit(export)[1].result()
+            exported = execution.outcome(export)
         if isinstance(exported, Failure) and (numbers := as_numbers(self._parameters, exported.message)):
             self._parameters = numbers
             return self.analyse()

@@ -1,34 +1,72 @@
 """The tasks of one run of one statement, and what their failures mean to the user."""
 
 import contextlib
+import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from millpond.cluster.runtime import Runtime
 from millpond.config import Config
 from millpond.engine.locks import ReadWriteLock
+from millpond.engine.resume import Kept, Resume
 from millpond.errors import CancelledError, DiskBudgetError, MillpondError, OutOfMemoryError, QueryError
-from millpond.events import Stage
+from millpond.events import Stage, TaskEnded
 from millpond.scheduler.messages import Task
-from millpond.sizes import format_size
-from millpond.tasks import Cause, Failure, FileStamp, Job, Result, ToShard
+from millpond.sizes import MiB, format_size
+from millpond.tasks import Cause, Failure, FileStamp, Job, Limits, Result, ToShard
 
 _SHOWN_CHARACTERS = 2000
+# Reserved beside a limit of the user's, for the executor's interpreter and libraries.
+_INTERPRETER_BYTES = 64 * MiB
 
 
 class DataLost(MillpondError):
     """Intermediate data is gone that cannot be made again the same; only a new run of the query can go on."""
 
 
+@dataclass(frozen=True)
+class Wishes:
+    """By default a task takes a whole worker: DuckDB uses all threads well, and each executor costs an interpreter."""
+
+    memory: int = 0
+    cpus: int | None = None
+    worker: int | None = None
+    #: As in `Task`.
+    reads: Mapping[int, bool] = field(default_factory=dict)
+    repeatable: bool = True
+    remaining: int = 1
+    is_retry: bool = False
+    #: Whether the job names all that its rows depend on, the session's tables aside, so that a journal may answer it.
+    is_known: bool = False
+
+
+_USUAL = Wishes()
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What a node asks for the tasks of a query."""
+
+    label: str
+    #: None leaves the size of tasks to Millpond.
+    limits: Limits | None
+    on_task: Callable[[TaskEnded], None]
+
+
 class Execution:
     """On leaving it, however that happens, its tasks have stopped and its shards are deleted."""
 
-    def __init__(self, runtime: Runtime, database_files: ReadWriteLock, text: str) -> None:
-        self.runtime, self._database_files, self.text = runtime, database_files, text
-        self._query = runtime.new_id()
+    def __init__(
+        self, runtime: Runtime, database_files: ReadWriteLock, resume: Resume | None, confinement: Confinement | None
+    ) -> None:
+        self.runtime, self._database_files, self._resume = runtime, database_files, resume
+        self._query, self._confinement = runtime.new_id(), confinement
+        self.limits = confinement.limits if confinement else None
+        #: The statement, for observers.
+        self.text = ""
         #: Whether its shards are to outlive the statement.
         self.is_kept = False
         self.is_cancelled = False
@@ -51,64 +89,116 @@ class Execution:
         self.runtime.abandon_query(self._query)
 
     def submit(
-        self,
-        job: Job,
-        stage: Stage | None = None,
-        *,
-        memory: int = 0,
-        cpus: int | None = None,
-        reads: Mapping[int, bool] | None = None,
-        repeatable: bool = True,
-        worker: int | None = None,
+        self, job: Job, stage: Stage | None = None, wished: Wishes = _USUAL
     ) -> tuple[int, Future[Result | Failure]]:
-        """Returns the task's number, which is also that of the shard it stores.
-
-        By default a task takes a whole worker: DuckDB uses all threads well, and each executor costs an interpreter.
-        """
+        """Returns the task's number, which is also that of the shard it stores."""
         if self.is_cancelled:
             raise CancelledError("the query was cancelled")
+        self.stamps.update(job.stamps)
+        self.has_read_catalog |= bool(job.environment.databases)
+        resume = self._resume
+        if resume and job.environment.writes:
+            resume.changes_tables(job, is_known=wished.is_known)
+        elif resume and stage:
+            return self._submit_once(resume, job, stage, wished)
+        task = self._task(job, stage, wished)
+        return task.id, self._started(job, task)
+
+    def _submit_once(
+        self, resume: Resume, job: Job, stage: Stage, wished: Wishes
+    ) -> tuple[int, Future[Result | Failure]]:
+        entry, data = resume.look_up(job, is_known=wished.is_known), str(resume.journal.data)
+        task = replace(self._task(resume.durable(job), stage, wished), folder=data, is_durable=True)
+        kept = Kept(getattr(job.output, "folder", None), is_replayed=entry.outcome is not None)
+
+        def conclude(outcome: Callable[[], Result | Failure]) -> None:
+            try:
+                resume.note(job, entry, task.id, stage.label, outcome())
+                kept.set_result(outcome())
+            except Exception as error:
+                kept.set_exception(error)
+
+        if (known := entry.outcome) is None:
+            self._started(job, task).add_done_callback(lambda future: conclude(future.result))
+            return task.id, kept
+        if task.stores and isinstance(known, Result):
+            self.runtime.adopt(task, os.path.join(data, known.name))
+        conclude(lambda: known)
+        return task.id, kept
+
+    def _task(self, job: Job, stage: Stage | None, wished: Wishes) -> Task:
         try:
             payload = pickle.dumps(replace(job, profiles=bool(stage) and self.runtime.is_profiling))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise QueryError(f"a parameter cannot be sent to an executor: {error}") from None
-        self.stamps.update(job.stamps)
-        self.has_read_catalog |= bool(job.environment.databases)
+        config, limits = self.runtime.config, self.limits if stage else None
         tables = job.environment.databases[0].path if job.environment.writes else None
-        number = self.runtime.new_id()
-        task = Task(
-            number,
+        text = self._confinement.label if self._confinement else self.text[:_SHOWN_CHARACTERS]
+        memory = max(wished.memory, stage.predicted_bytes if stage else 0)
+        if limits:
+            memory = limits.memory + _INTERPRETER_BYTES if limits.memory else config.share_of(limits.cpus)
+        return Task(
+            self.runtime.new_id(),
             self._query,
-            stage and replace(stage, text=self.text[:_SHOWN_CHARACTERS]),
+            stage and replace(stage, text=text),
             payload,
-            cpus or self.runtime.config.threads_per_worker,
-            max(memory, stage.predicted_bytes if stage else 0),
-            reads or {},
+            limits.cpus if limits else wished.cpus or config.threads_per_worker,
+            memory,
+            wished.reads,
             stores=isinstance(job.output, ToShard),
-            repeatable=repeatable,
+            repeatable=wished.repeatable,
             files=(tables, f"{tables}.wal") if tables else (),
-            python=() if job.needs_python else None,
-            worker=worker,
+            runs_python=job.needs_python,
+            limits=limits,
+            is_background=self.is_kept and stage is not None and not limits and not wished.is_retry,
+            is_light=stage is None and wished == _USUAL and not job.environment.writes,
+            remaining=wished.remaining,
+            epoch=self._resume.journal.epoch if self._resume else 0,
+            worker=wished.worker,
         )
-        if not job.environment.databases:
-            return number, self.runtime.submit(task)
-        self._database_files.acquire(write=(writes := job.environment.writes))
-        future = self.runtime.submit(task)
-        future.add_done_callback(lambda _: self._database_files.release(write=writes))
-        return number, future
 
-    def run_whole(self, job: Job, label: str, stage: Stage | None = None, worker: int | None = None) -> Result:
+    def _started(self, job: Job, task: Task) -> Future[Result | Failure]:
+        with contextlib.ExitStack() as undo:
+            if job.environment.databases:
+                self._database_files.acquire(write=job.environment.writes)
+                undo.callback(self._database_files.release, write=job.environment.writes)
+            if self._confinement and task.stage:
+                self.runtime.listeners[task.id] = self._confinement.on_task
+                undo.callback(self.runtime.listeners.pop, task.id)
+            future, afterwards = self.runtime.submit(task), undo.pop_all()
+        future.add_done_callback(lambda _: afterwards.close())
+        return future
+
+    def outcome(self, job: Job, stage: Stage | None = None, wished: Wishes = _USUAL) -> Result | Failure:
         """Run a job that cannot be split. If it runs out of memory, it is tried once more with one thread."""
-        outcome = self.submit(job, stage, worker=worker)[1].result()
+        outcome = self.submit(job, stage, wished)[1].result()
         if isinstance(outcome, Failure) and outcome.cause is Cause.MEMORY:
             capacity = self.runtime.config.capacity
-            outcome = self.submit(replace(job, frugal=True), stage, memory=capacity, worker=worker)[1].result()
+            return self.submit(replace(job, frugal=True), stage, replace(wished, memory=capacity))[1].result()
+        return outcome
+
+    def run_whole(self, job: Job, label: str, stage: Stage | None = None, wished: Wishes = _USUAL) -> Result:
+        outcome = self.outcome(job, stage, wished)
         if isinstance(outcome, Failure):
             raise error_for(outcome, self.runtime.config, label, "it runs as one piece")
         return outcome
 
 
-def error_for(failure: Failure, config: Config, operator: str = "", reason: str = "", need: float = 0) -> MillpondError:
+def error_for(
+    failure: Failure,
+    config: Config,
+    operator: str = "",
+    reason: str = "",
+    need: float = 0,
+    limits: Limits | None = None,
+) -> MillpondError:
     match failure.cause:
+        case Cause.MEMORY if limits:
+            allowed = format_size(limits.memory or config.share_of(limits.cpus))
+            return OutOfMemoryError(
+                f"out of memory: {operator} needed more than its node's memory_limit of {allowed}, and cannot be split "
+                f"further: {reason}. Raise that limit, or use more partitions. The last attempt said: {failure.message}"
+            )
         case Cause.MEMORY:
             needed = f"about {format_size(need)}, more" if need > config.capacity else "more"
             return OutOfMemoryError(

@@ -1,11 +1,15 @@
 """Tables from the user's program. They are copied into scratch files, and so cost none of the memory limit."""
 
 import errno
+import hashlib
+import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
+from xxhash import xxh3_128
 
 from millpond.engine.relations import Table
 from millpond.engine.resolver import Resolver, Rows
@@ -44,6 +48,8 @@ def imported(state: State, schema: pa.Schema, partitions: Iterable[Iterable[pa.R
         for number, batches in enumerate(partitions):
             paths.append(str(folder / f"{number}.arrows"))
             counts.append(_write(paths[-1], schema, batches))
+            if state.resume:
+                paths[-1] = _kept(paths[-1], state.resume.journal.folder / "inputs")
         table = Imported(source=replace(state.arrow_files(paths), estimated_rows=sum(counts)), counts=tuple(counts))
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
@@ -52,6 +58,16 @@ def imported(state: State, schema: pa.Schema, partitions: Iterable[Iterable[pa.R
         raise
     state.runtime.scratch.tie(folder, table)
     return table
+
+
+def _kept(path: str, folder: Path) -> str:
+    """In a job's folder, under the name of its contents, so that the same table is the same file in every run."""
+    with open(path, "rb") as file:
+        kept = folder / f"{hashlib.file_digest(file, xxh3_128).hexdigest()}.arrows"
+    if not kept.exists():
+        folder.mkdir(exist_ok=True)
+        os.rename(shutil.move(path, folder / f"{os.path.basename(os.path.dirname(path))}.partial"), kept)
+    return str(kept)
 
 
 def _write(path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:

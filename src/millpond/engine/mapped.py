@@ -15,7 +15,7 @@ from millpond.plan.expressions import Type, fresh
 from millpond.plan.operators import Apply, Op
 from millpond.plan.split.goal import Goal
 from millpond.sqltext import identifier
-from millpond.tasks import FunctionCall, Job, Sample, ToSample
+from millpond.tasks import FunctionCall, Job, Sample, SampledColumn, ToSample
 
 # The rows of each try at a sample. A later one is made only if the function has returned no rows, or only NULLs.
 _SAMPLE_ROWS = (4096, 262_144, 16_777_216)
@@ -66,7 +66,8 @@ class Mapped(Table):
         for rows, groups in zip(_SAMPLE_ROWS, _SAMPLE_GROUPS, strict=True):
             query, seen = Query(state, self._head(self.inputs[0], names, rows, groups)), sample.rows_in
             (result,) = query.collect(_SampleSink(self.call))
-            ((sample,),) = result.rows
+            ((columns, *counts),) = result.rows
+            sample = Sample(tuple(SampledColumn(*column) for column in columns), *counts)
             is_all = sample.rows_in == seen or (sample.rows_in < rows and not self.keys)
             if is_all or (sample.rows_out and not any(column.is_open for column in sample.columns)):
                 break

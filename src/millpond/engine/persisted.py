@@ -6,7 +6,7 @@ import weakref
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from millpond.engine.execution import DataLost, Execution
+from millpond.engine.execution import Confinement, DataLost, Execution
 from millpond.engine.query import Query
 from millpond.engine.relations import Relation, Table, unpinned
 from millpond.engine.resolver import Resolver, Rows
@@ -21,8 +21,8 @@ from millpond.storage import stamps
 class Keeper:
     """Computes the rows in the background, and again if some are lost that their own tasks cannot bring back."""
 
-    def __init__(self, state: State, relation: Relation) -> None:
-        self._state, self.origin = state, unpinned(relation)
+    def __init__(self, state: State, relation: Relation, confinement: Confinement | None) -> None:
+        self._state, self.origin, self._confinement = state, unpinned(relation), confinement
         self._lock = threading.Lock()
         self._is_cancelled = False
         self._execution: Execution | None = None
@@ -37,7 +37,7 @@ class Keeper:
     def _compute(self, holder: list[Relation]) -> None:
         outcome: Rows | BaseException
         try:
-            outcome = self._stored(Query(self._state, holder.pop()))
+            outcome = self._stored(Query(self._state, holder.pop(), self._confinement))
         except BaseException as error:
             outcome = error.with_traceback(None)  # whose frames would keep the inputs alive
         finally:
@@ -47,7 +47,7 @@ class Keeper:
     def _stored(self, query: Query) -> Rows:
         runs = 1
         while True:
-            execution = self._execution = self._state.execution()
+            execution = self._execution = self._state.execution("", self._confinement)
             execution.is_kept, execution.is_cancelled = True, self._is_cancelled
             try:
                 with contextlib.ExitStack() as undo:
@@ -74,7 +74,7 @@ class Keeper:
     def _restart_if_lost(self) -> None:
         execution = self._execution
         assert execution
-        if not any(shard in self._state.runtime.lost_shards for shard in _shards(self.future.result())):
+        if not self._state.runtime.lost_shards.intersection(_shards(self.future.result())):
             return
         execution.end()
         if execution.has_read_catalog and self._state.version != self._version:
@@ -96,8 +96,8 @@ class Persisted(Table):
     keeper: Keeper
 
     @staticmethod
-    def of(state: State, relation: Relation) -> "Persisted":
-        table = Persisted(keeper=Keeper(state, relation))
+    def of(state: State, relation: Relation, confinement: Confinement | None = None) -> "Persisted":
+        table = Persisted(keeper=Keeper(state, relation, confinement))
         weakref.finalize(table, table.keeper.cancel).atexit = False
         return table
 

@@ -11,11 +11,12 @@ from dataclasses import replace
 
 from millpond.engine.analysis import Analyser, Analysis, Lessons
 from millpond.engine.descriptions import describe_stage
-from millpond.engine.execution import DataLost, Execution, error_for
+from millpond.engine.execution import Confinement, DataLost, Execution, error_for
 from millpond.engine.parameters import parameters_for
+from millpond.engine.partitions import Shuffled
 from millpond.engine.relations import Blocks, Relation, Schema, Step
 from millpond.engine.resolver import Resolver, Rows
-from millpond.engine.sinks import RowsSink, Sink
+from millpond.engine.sinks import RowsSink, Sink, TableSink
 from millpond.engine.stages import Rehearsal, Stages, Target, is_long_scan, reads_catalog, sized
 from millpond.engine.state import State
 from millpond.errors import QueryError
@@ -38,10 +39,11 @@ _MOST_RUNS = 4
 
 
 class Query:
-    def __init__(self, state: State, root: Relation) -> None:
+    def __init__(self, state: State, root: Relation, confinement: Confinement | None = None) -> None:
         is_head = isinstance(root, Step) and not root.is_partial
-        self.state = state
+        self.state, self.confinement = state, confinement
         self.root = root if isinstance(root, Step) and is_head else Step(sql=f"FROM {root.name}", inputs=(root,))
+        self._is_shuffle = isinstance(root, Shuffled)
         self._blocks, self._lessons = Blocks(self.root), Lessons()
         self._text = self._blocks.text(self.root)
         #: None unless all of it is SQL, which DuckDB could run as it is.
@@ -106,7 +108,7 @@ class Query:
         while True:
             delivered = False
             try:
-                with self.state.execution(self._text) as execution:
+                with self.state.execution(self._text, self.confinement) as execution:
                     results = sink.checked(self._attempt(execution, sink, streams))
                     for result in results if streams else list(results):
                         delivered = delivered or result.row_count > 0
@@ -120,6 +122,8 @@ class Query:
         execution.text = self._text
         resolver = self._resolver(Stages(self.state, execution))
         rows = resolver.rows(self.root)
+        if self.confinement and self._is_shuffle:
+            return rows  # a node's shuffle is kept as it is
         return rows.over_stored(resolver.stages.store_apart(rows.partitions, resolver.goal, persists=True))
 
     def learn(self, error: Exception, runs: int, *, delivered: bool = False) -> None:
@@ -185,9 +189,11 @@ class Query:
             ops = [rows.together or union(ops, is_split=True)]
         ops = [sink.arrange(rows.plan(op)) for op in ops]
         del rows, resolver  # intermediate data goes as soon as the last piece that refers to it is done
-        finished = stages.run(ops, goal, Target(deliver, sink.label, sink.is_single, streams))
+        finished = stages.run(
+            ops, goal, Target(deliver, sink.label, sink.is_single, streams, fills_table=isinstance(sink, TableSink))
+        )
         del ops
-        yield from (done.result for done in finished)
+        yield from (result for _, result in finished)
 
     def _run_as_written(self, stages: Stages, analysis: Analysis, sink: Sink, goal: Goal) -> Result | Failure:
         """A failure is returned only for lack of memory."""
@@ -205,10 +211,17 @@ class Query:
         config = self.state.runtime.config
         forced = config.partitions is not None and config.partitions > 1
         parts = (config.partitions or 1) if forced else config.workers
-        return Goal(config.capacity, config.threads_per_worker, parts, forced)
+        goal = Goal(config.capacity, config.threads_per_worker, parts, forced)
+        goal = self.state.resume.goal(goal) if self.state.resume else goal
+        if limits := self.confinement and self.confinement.limits:
+            capacity = limits.memory * 3 // 4 if limits.memory else goal.capacity * limits.cpus // goal.threads
+            return replace(goal, capacity=capacity, threads=limits.cpus, may_share=False)
+        return goal
 
     def _runs_as_written(self, analysis: Analysis, sink: Sink, goal: Goal, streams: bool) -> bool:
         op = analysis.plan.op
+        if self.state.resume and not analysis.is_text:  # only a plan says all that a task depends on
+            return False
         scans = [scan for scan in op.walk() if isinstance(scan, Scan)]
         if any(s.source.needs_rendering(list(s.fields.values())) or is_unreadable(s, goal) for s in scans):
             return False

@@ -3,11 +3,12 @@
 import contextlib
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from millpond.engine import settings
+from millpond.engine.execution import Wishes
 from millpond.engine.parameters import as_numbers, parameters_for
 from millpond.engine.query import Query
 from millpond.engine.relations import Relation, Step, with_tables
@@ -125,6 +126,8 @@ class Scripts:
             )
         if statement.kind == "TRANSACTION":
             self._transaction(words[0])
+            if state.resume and words[0] in ("rollback", "abort"):
+                state.resume.changes_tables(state.job(text), is_known=False)
         elif words[0] == "prepare":
             self._whole(replace(statement, text=f"{text};\nDEALLOCATE {statement.words[1].text}"), None)
             self._prepared[statement.words[1].value.lower()] = text
@@ -152,7 +155,7 @@ class Scripts:
         stage = Stage(state.runtime.new_id(), label, 1, state.runtime.config.capacity, unsplit) if moves_data else None
         try:
             with state.execution(statement.text) as execution:
-                result = execution.run_whole(job, label, stage)
+                result = execution.run_whole(job, label, stage, Wishes(is_known=_only_defines(words)))
         except QueryError as error:
             if numbers := as_numbers(parameters, str(error)):
                 return self._whole(statement, numbers)
@@ -197,6 +200,12 @@ class Scripts:
 
     def _marker(self) -> str:
         return str(self._state.runtime.scratch.path / f"commit-{uuid.uuid4().hex}")
+
+
+def _only_defines(words: Sequence[str]) -> bool:
+    """Whether what the statement does to the tables' rows, now or later, follows from its text."""
+    fills_table = "table" in words[:5] and bool({"as", "default"} & set(words))
+    return words[0] in ("create", "drop", "comment") and not fills_table
 
 
 def _mentioned(frames: Frames, text: str) -> Frames:

@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from millpond.engine.descriptions import describe_stage, reason_for, unsplit
-from millpond.engine.execution import Execution, error_for
+from millpond.engine.execution import Execution, Wishes, error_for
+from millpond.engine.resume import is_known, is_replayed
 from millpond.engine.state import State
 from millpond.events import Stage
 from millpond.plan.duck import dialect
@@ -19,13 +20,13 @@ from millpond.plan.memory import plan_need
 from millpond.plan.operators import Op, Opaque, Scan
 from millpond.plan.prune import prune
 from millpond.plan.render import render
-from millpond.plan.repeatable import is_repeatable, pipeline_scan
+from millpond.plan.repeatable import is_cheap, is_repeatable, pipeline_scan
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
 from millpond.plan.split import python, rules
 from millpond.plan.split.context import Buckets, Context
-from millpond.plan.split.goal import Goal
+from millpond.plan.split.goal import Goal, scanned_bytes
 from millpond.plan.split.retry import Culprit, escalate
 from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, ToTypes
 
@@ -33,6 +34,8 @@ from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, To
 _STREAM_FANOUT = 16
 # A persisted piece is about this share of a task's memory, so that it can move to disk in small steps.
 _PERSISTED_SHARE = 1 / 8
+# A job's stage is cut into pieces that read about this much, so that a crash loses little.
+_RESUMABLE_BYTES, _MOST_RESUMABLE = 256 << 20, 64
 # What DuckDB's messages quote of generated SQL, which the user never saw.
 _GENERATED = re.compile(r"\n\nLINE .*| when casting from source column (mp_|column)\d+", re.DOTALL)
 _BLOB_LIKE = re.compile(r"BLOB|BIT|BIGNUM|VARIANT|GEOMETRY")
@@ -52,15 +55,7 @@ class Target:
     streams: bool = False
     stores: bool = False
     persists: bool = False
-
-
-@dataclass(frozen=True)
-class Done:
-    """A finished piece: which of the stage's plans it is part of, its task's number, and its result."""
-
-    part: int
-    task: int
-    result: Result
+    fills_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class Stages(Context):
         return op.noted("types", self._types)
 
     def _types(self, op: Op) -> dict[str, Type]:
-        job = self._job(op, Needs(types_only=True))
+        job = self.job(op, Needs(types_only=True))
         names = [type_name for _, type_name in self.state.answer(replace(job, output=ToTypes())).rows]
         nulls: list[str | None] = [None] * len(names)
         if self.has_collations and any("VARCHAR" in name for name in names):
@@ -99,7 +94,7 @@ class Stages(Context):
 
     def rows(self, op: Op, goal: Goal) -> list[Row]:
         target = Target(lambda job, _piece, _goal: replace(job, output=ToRows()), "the planner")
-        return [row for done in self.run([op], goal.for_question(), target) for row in done.result.rows]
+        return [row for _, result in self.run([op], goal.for_question(), target) for row in result.rows]
 
     def store(self, op: Op, goal: Goal, buckets: Buckets | None = None) -> Scan:
         return self.store_apart([op], goal, buckets)[0]
@@ -126,14 +121,17 @@ class Stages(Context):
 
         label = f"a shuffle into {output.buckets} buckets" if routing else "persisted" if persists else "stored"
         shards: list[list[Shard]] = [[] for _ in ops]
-        for done in self.run(ops, goal, Target(deliver, label, stores=True, persists=persists)):
-            sizes = dict(zip(types or [NOTHING], done.result.column_bytes, strict=True))
-            shards[done.part].append(shard := Shard(done.task, done.result.bucket_rows, sizes))
-            weakref.finalize(shard, self.execution.runtime.release, done.task)
+        finished = self.run(ops, goal, Target(deliver, label, stores=True, persists=persists))
+        for ordinal, (number, result) in enumerate(finished):
+            sizes = dict(zip(types or [NOTHING], result.column_bytes, strict=True))
+            shards[result.part].append(shard := Shard(number, ordinal, result.bucket_rows, sizes))
+            weakref.finalize(shard, self.execution.runtime.release, number)
         return shards
 
-    def run(self, ops: Sequence[Op], goal: Goal, target: Target, retry_of: int | None = None) -> Iterator[Done]:
-        """The pieces of each plan in turn, in the order of the rows."""
+    def run(
+        self, ops: Sequence[Op], goal: Goal, target: Target, retry_of: int | None = None
+    ) -> Iterator[tuple[int, Result]]:
+        """The task number and result of each plan's pieces in turn, in the order of the rows."""
         stage = Stage(self.execution.runtime.new_id(), "", 0, 0, (), reason_for(ops, goal), target.label, retry_of)
         stage = replace(stage, persists=target.persists)
         goal = replace(goal, siblings=len(ops))
@@ -142,28 +140,31 @@ class Stages(Context):
         flying: deque[tuple[_Piece, int, Future[Result | Failure]]] = deque()
         finished = 0
         while queue or flying:
-            while queue and len(flying) < self._window(queue[0].goal, flying[-1][0].goal if flying else goal):
+            while queue and len(flying) < self.window(
+                max(queue[0].goal.lanes, flying[-1][0].goal.lanes if flying else 1)
+            ):
                 if not (piece := queue.popleft()).is_final:
                     queue.extendleft(reversed(self._pieces(piece, target)))
                 else:
-                    count = finished + len(flying) + 1 + len(queue)
+                    count = finished + sum(not is_replayed(future) for *_, future in flying) + 1 + len(queue)
                     described = describe_stage(replace(stage, pieces=count), self, piece.op, piece.goal)
-                    flying.append((piece, *self._submit(piece, described, target)))
+                    flying.append((piece, *self._submit(piece, described, target, 1 + len(queue))))
             piece, number, future = flying.popleft()
-            outcome, finished = future.result(), finished + 1
+            outcome, finished = future.result(), finished + (not is_replayed(future))
             if isinstance(outcome, Result):
-                yield Done(piece.part, number, outcome)
+                yield number, replace(outcome, part=piece.part)
                 continue
             retry, stricter = self._after(piece, outcome, target)
             if self.calls_python(piece.op):
                 queue = deque(replace(p, goal=python.learned(p.goal, stricter), is_final=False) for p in queue)
             elif stricter.failures == 1 and not unsplit(piece.op):
                 queue = deque(replace(sibling, goal=stricter, is_final=False) for sibling in queue)
-            yield from (replace(done, part=piece.part) for done in self.run([retry], stricter, target, stage.id))
+            yield from ((n, replace(r, part=piece.part)) for n, r in self.run([retry], stricter, target, stage.id))
 
-    def _window(self, *goals: Goal) -> int:
+    def window(self, lanes: int = 1) -> int:
         """Where one task runs at a time none is sent ahead, so that one failure is enough to resize all siblings."""
-        slots = self._config.workers * max(goal.lanes for goal in goals)
+        limits = self.execution.limits
+        slots = self._config.workers * (self._config.threads_per_worker // limits.cpus if limits else lanes)
         return 1 if slots == 1 else 2 * slots
 
     def stricter(self, op: Op, goal: Goal, failure: Failure) -> Goal:
@@ -172,7 +173,9 @@ class Stages(Context):
             raise error_for(failure, self._config)
         stricter = python.escalate(self, op, goal, failure) if self.calls_python(op) else escalate(op, goal)
         if isinstance(stricter, Culprit):
-            raise error_for(failure, self._config, stricter.operator, stricter.reason, stricter.predicted)
+            raise error_for(
+                failure, self._config, stricter.operator, stricter.reason, stricter.predicted, self.execution.limits
+            )
         return stricter
 
     def _after(self, piece: _Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
@@ -197,14 +200,24 @@ class Stages(Context):
             parts = self.divide(op, replace(goal.for_sql(), parts=_STREAM_FANOUT))
             return [_Piece(whole.part, part, replace(goal, parts=1), is_final=len(parts) == 1) for part in parts]
         else:
-            goal = _in_small_pieces(op, goal.for_sql()) if target.persists else goal.for_sql()
+            goal = self._in_small_pieces(op, goal.for_sql(), target)
             pieces = [(piece, goal) for piece in self.divide(op, goal)]
-        if target.is_single and len(pieces) > 1:
+        # A job that resumes must give its tables the same rows in the same order.
+        is_unsteady = target.fills_table and self.state.resume and not is_cheap(pieces[0][0])
+        if (target.is_single and len(pieces) > 1) or is_unsteady:
             stored = self.store_each([piece for piece, _ in pieces], goal)
             pieces = [(stored, goal.for_sql())]
         return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
 
-    def _job(self, op: Op, needs: Needs) -> Job:
+    def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> Goal:
+        parts = goal.parts
+        if target.persists and pipeline_scan(op):
+            parts = max(parts, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
+        if self.state.resume and not goal.is_wary:
+            parts = max(parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES)))
+        return goal if goal.forced else replace(goal, parts=parts)
+
+    def job(self, op: Op, needs: Needs) -> Job:
         sql = render(op, needs)
         environment = self._environment if reads_catalog(op) else replace(self._environment, databases=())
         job = Job(sql, ToRows(), environment, inputs=needs.inputs, stamps=tuple(needs.stamps), tuning=dialect.RUNNING)
@@ -213,12 +226,17 @@ class Stages(Context):
             job = replace(job, tuning={})
         return job
 
-    def _submit(self, piece: _Piece, stage: Stage, target: Target) -> tuple[int, Future[Result | Failure]]:
+    def _submit(
+        self, piece: _Piece, stage: Stage, target: Target, remaining: int
+    ) -> tuple[int, Future[Result | Failure]]:
         op, goal, needs = piece.op, piece.goal, Needs()
-        job = target.deliver(sized(self._job(op, needs), op, goal), op, goal)
+        job = target.deliver(sized(self.job(op, needs), op, goal), op, goal)
         # Persisted data outlives the statement, and so the tables that it was made from.
         repeatable = is_repeatable(op) and not (self.execution.is_kept and job.environment.databases)
-        return self.execution.submit(job, stage, cpus=goal.threads, reads=needs.shards, repeatable=repeatable)
+        cpus = goal.threads if goal.lanes > 1 else None
+        return self.execution.submit(
+            job, stage, Wishes(0, cpus, None, needs.shards, repeatable, remaining, bool(goal.failures), is_known(op))
+        )
 
 
 class Rehearsal(Stages):
@@ -238,7 +256,7 @@ class Rehearsal(Stages):
 
         def estimate(op: Op) -> Shard:
             rows = math.ceil(shape(op).rows / count)
-            return Shard(0, (rows,) * count, {name: int(rows * count * shape(op).width([name])) for name in types})
+            return Shard(0, 0, (rows,) * count, {name: int(rows * count * shape(op).width([name])) for name in types})
 
         return [[estimate(op)] for op in ops]
 
@@ -247,12 +265,6 @@ def _for_the_wire(name: str, column_type: Type) -> str:
     """Every piece is cast to the stage's own types, which a union's parts need not have."""
     value, wire = f"CAST({name} AS {column_type.name})", wire_type(column_type.name)
     return value if wire == column_type.name else f"CAST({value} AS {wire})"
-
-
-def _in_small_pieces(op: Op, goal: Goal) -> Goal:
-    if goal.forced or not pipeline_scan(op):
-        return goal
-    return replace(goal, parts=max(goal.parts, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE))))
 
 
 def reads_catalog(op: Op) -> bool:

@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from millpond.cluster.runtime import Runtime
-from millpond.engine.execution import Execution
+from millpond.engine.execution import Confinement, Execution
 from millpond.engine.locks import ReadWriteLock
+from millpond.engine.resume import Resume
 from millpond.errors import QueryError
 from millpond.plan.calls import python_calls
 from millpond.plan.columns import fixed_width
@@ -46,6 +47,7 @@ class State:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.registry = Registry()
+        self.resume = Resume(runtime.journal, runtime.config.capacity) if runtime.journal else None
         #: Held for a whole statement, so that a table does not change between the pieces that read it.
         self.statements = ReadWriteLock()
         self._database_files = ReadWriteLock()
@@ -82,8 +84,10 @@ class State:
         self._environment = environment
         self.version += 1
 
-    def execution(self, text: str = "") -> Execution:
-        return Execution(self.runtime, self._database_files, text)
+    def execution(self, text: str = "", confinement: Confinement | None = None) -> Execution:
+        execution = Execution(self.runtime, self._database_files, self.resume, confinement)
+        execution.text = text
+        return execution
 
     def job(self, sql: str, output: Output = _ROWS, *, catalog: bool = True) -> Job:
         return Job(sql, output, self.environment if catalog else replace(self.environment, databases=()))

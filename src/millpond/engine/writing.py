@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from millpond.engine.query import Query
+from millpond.engine.resume import Resume, Signature, signatures
 from millpond.engine.sinks import ArrowSink, FileSink, copy_options
+from millpond.engine.state import State
 from millpond.errors import ConfigError, DiskBudgetError, QueryError
 from millpond.plan.duck.statements import Copy
 from millpond.storage.publish import Mode, Staging, abandon
@@ -53,7 +55,7 @@ def write(
     if mode is Mode.OVERWRITE_PARTITIONS and not partition_by:
         raise ConfigError("overwriting partitions needs the columns to partition by")
     options = copy_options(named or file_format, compression, partition_by, file_size)
-    with _staged(query, path, mode, is_folder=not named) as staging:
+    with staged(query.state, path, mode, is_folder=not named) as staging:
         folder, name = str(staging.path), Path(path).name if named else "rows"
         if named == "arrow":
             results, name = query.collect(ArrowSink(folder, is_single=True)), "rows.arrow"
@@ -79,7 +81,7 @@ def copy(query: Query, statement: Copy) -> int:
     is_folder = bool(words & _WRITES_A_FOLDER)
     mode = Mode.OVERWRITE if "overwrite" in words or not is_folder else Mode.CREATE
     mode = Mode.APPEND if is_folder and words & {"append", "overwrite_or_ignore"} else mode
-    with _staged(query, statement.path, mode, is_folder=is_folder) as staging:
+    with staged(query.state, statement.path, mode, is_folder=is_folder) as staging:
         (result,) = query.collect(FileSink(str(staging.path), name, statement.options, True, statement.partition_by))
         if (written := Path(str(result.folder), name)).exists():
             staging.publish_tree(written) if is_folder else staging.publish_file(written)
@@ -102,11 +104,34 @@ def results_folder(query: Query) -> Iterator[str]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+class _JobStaging(Staging):
+    """Output that a job has published before is replaced, so that running it again doubles nothing."""
+
+    def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool) -> None:
+        self._resume, earlier = resume, resume.published_before(target.expanduser().resolve())
+        # What a finished run has appended stays, unless this one brings the very same files.
+        self._own: set[Signature] = {
+            s for files, finished in earlier if mode is not Mode.APPEND or not finished for s in files
+        }
+        super().__init__(
+            target, mode, is_folder=is_folder, is_own=lambda file: bool(self._own & set(signatures(file).values()))
+        )
+
+    def _publishing(self) -> None:
+        files = set(signatures(self.path).values())
+        self._own |= files
+        self._resume.publishes(self.target, files)
+
+
 @contextlib.contextmanager
-def _staged(query: Query, path: str, mode: Mode, *, is_folder: bool) -> Iterator[Staging]:
-    scratch = query.state.runtime.scratch
+def staged(state: State, path: str, mode: Mode, *, is_folder: bool) -> Iterator[Staging]:
+    scratch = state.runtime.scratch
     try:
-        staging = Staging(Path(path), mode, is_folder=is_folder)
+        staging = (
+            _JobStaging(state.resume, Path(path), mode, is_folder)
+            if state.resume
+            else Staging(Path(path), mode, is_folder=is_folder)
+        )
         if scratch.path.resolve().is_relative_to(staging.target):
             raise QueryError(f"cannot write to {path}: it holds the scratch folder")
         scratch.remember(staging.path)

@@ -70,7 +70,7 @@ def arrow_source(source: ShardInput | IpcInput | ParquetInput, grant: Grant, mos
             )
         case ShardInput():
             with contextlib.closing(_open(source.segments[0].shard, grant)) as shard:
-                schema = pa.schema([shard.schema.field(name) for name in source.columns])
+                schema = pa.schema([shard.schema.field(index).with_name(name) for index, name in source.columns])
             if source.position:
                 schema = schema.append(pa.field(source.position, pa.int64()))
             count = sum(segment.stop - segment.start for segment in source.segments)
@@ -78,10 +78,11 @@ def arrow_source(source: ShardInput | IpcInput | ParquetInput, grant: Grant, mos
 
 
 def _rows(source: ShardInput, grant: Grant) -> Iterator[pa.RecordBatch]:
+    indexes, names = map(list, zip(*source.columns, strict=True))
     for segment in source.segments:
         with contextlib.closing(_open(segment.shard, grant)) as shard:
             for position, batch in shard.read(segment):
-                batch = batch.select(source.columns)
+                batch = batch.select(indexes).rename_columns(names)
                 if source.position:
                     batch = batch.append_column(source.position, pa.arange(position, position + batch.num_rows))
                 yield batch

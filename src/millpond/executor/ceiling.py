@@ -7,6 +7,7 @@ mappings that are idle when the task starts, thread stacks above all, are added 
 
 import contextlib
 import ctypes
+import os
 import resource
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ PYTHON_ENVIRONMENT = {
 _process = psutil.Process()
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _UNBOUNDED = resource.getrlimit(resource.RLIMIT_DATA)
+_ALL_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 # Elsewhere the limit ignores mmap, and the worker's watch stands alone.
 _HAS_CEILING = sys.platform == "linux"
 
@@ -60,6 +62,15 @@ def refit(size: int) -> None:
 
 def lift() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, _UNBOUNDED)
+
+
+def pin(cores: tuple[int, ...]) -> None:
+    """Keep every thread of this process on these cores; with none, on all that it started with."""
+    wanted = set(cores) or _ALL_CORES
+    if wanted and wanted != os.sched_getaffinity(0):
+        for thread in _process.threads():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, wanted)
 
 
 def resident_bytes() -> int:

@@ -30,11 +30,12 @@ class Functions:
         self._settled: set[str] = set()
         #: The memory of the process once the loaded functions had each been called.
         self.resting_bytes = 0
-        self.begin(0, ())
+        #: That of the running attempt.
+        self.ceiling = 0
+        self.begin(())
 
-    def begin(self, size: int, wanted: Iterable[Code]) -> None:
-        """Start an attempt whose ceiling is `size`. If it brings new functions, the others make room."""
-        self.ceiling = size
+    def begin(self, wanted: Iterable[Code]) -> None:
+        """Start an attempt. If it brings new functions, the others make room."""
         #: The rows that each function has taken.
         self.rows: Counter[str] = Counter()
         #: The first failure. DuckDB keeps only an exception's text.
@@ -56,6 +57,9 @@ class Functions:
                     function = functools.partial(function, *arguments, **keywords)
                 self._loaded[code.digest] = function
         return self._loaded[code.digest]
+
+    def forget(self, code: Code) -> None:
+        self._loaded.pop(code.digest, None)
 
     def _unpickled(self, code: Code) -> Any:
         """This imports the function's libraries, which map far more than they use, so the ceiling is set after it."""

@@ -22,12 +22,16 @@ from millpond.tasks import (
     Job,
     Measurements,
     ShardInput,
+    Stream,
     TaskError,
     TextInput,
     ToSample,
+    ToTask,
 )
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from millpond.executor.arrow_inputs import ArrowSource
 
 _Connection = duckdb.DuckDBPyConnection
@@ -47,7 +51,7 @@ class Inputs:
         self._functions, self._grant = functions, grant
         self._sources: list[ArrowSource] = []
         self._stored: list[ArrowSource] = []
-        self.profiler = Profiler(grant.folder, is_on=False)
+        self.profiler = Profiler(is_on=False)
 
     @property
     def error(self) -> Exception | None:
@@ -95,13 +99,27 @@ class Inputs:
 
                     cursor = undo.enter_context(connection.cursor())
                     schema = result_schema(cursor, source.call)
-                    undo.enter_context(self.files(cursor, source.inputs, job))
-                    undo.enter_context(self.functions(cursor, source.inputs, job))
-                    undo.enter_context(self.profiler.watching(cursor))
-                    reader = undo.enter_context(stream(cursor, source.sql, None, job.input_rows or source.batch_rows))
+                    reader = self._opened(cursor, source, job, undo)
                     rows = function_source(self._functions, source.call, reader, schema, job.input_rows)
                     self._register(connection, name, rows, undo)
             yield
+
+    @contextlib.contextmanager
+    def streams(self, connection: _Connection, job: Job) -> Iterator[list["pa.RecordBatchReader"]]:
+        """The inputs of a node's task."""
+        with contextlib.ExitStack() as undo:
+            queries = job.output.queries if isinstance(job.output, ToTask) else ()
+            yield [self._opened(undo.enter_context(connection.cursor()), query, job, undo) for query in queries]
+
+    def _opened(
+        self, cursor: _Connection, query: FunctionInput | Stream, job: Job, undo: contextlib.ExitStack
+    ) -> "pa.RecordBatchReader":
+        undo.enter_context(self.files(cursor, query.inputs, job))
+        undo.enter_context(self.functions(cursor, query.inputs, job))
+        undo.enter_context(self.profiler.watching(cursor))
+        return undo.enter_context(
+            stream(cursor, query.sql, None, min(job.input_rows or query.batch_rows, query.batch_rows))
+        )
 
     def _register(self, connection: _Connection, name: str, source: "ArrowSource", undo: contextlib.ExitStack) -> None:
         self._sources.append(source)

@@ -1,6 +1,8 @@
 """Running a job's SQL into the output that it names."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -17,6 +19,7 @@ from millpond.tasks import (
     Parameters,
     Result,
     Row,
+    TaskPlace,
     ToArrow,
     ToConstant,
     ToFiles,
@@ -24,6 +27,7 @@ from millpond.tasks import (
     ToRows,
     ToSample,
     ToShard,
+    ToTask,
     ToTypes,
     ToValue,
 )
@@ -40,7 +44,13 @@ def buffer_bytes(job: Job, grant: Grant) -> int:
     return min(16 * MiB, grant.memory // 24) if isinstance(job.output, ToShard) and job.output.buckets > 1 else 0
 
 
-def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant, functions: Functions) -> Result:
+def produce(
+    connection: duckdb.DuckDBPyConnection,
+    job: Job,
+    grant: Grant,
+    functions: Functions,
+    readers: Sequence["pa.RecordBatchReader"],
+) -> Result:
     match output := job.output:
         case ToRows():
             return _reply(connection.execute(job.sql, job.parameters).fetchall())
@@ -58,7 +68,16 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant, funct
             from millpond.executor.python import sample
 
             rows = stream(connection, job.sql, job.parameters, job.output_rows)
-            return Result(((sample(connection, functions, output.call, rows, job.input_rows),),))
+            return Result((astuple(sample(connection, functions, output.call, rows, job.input_rows)),))
+        case ToTask():
+            from millpond.executor.python import task_rows
+
+            folder = _attempt_folder(output.folder, grant)
+            place = TaskPlace(
+                os.path.basename(folder), folder, grant.folder, grant.threads, grant.memory, job.input_rows
+            )
+            *facts, (count,) = task_rows(functions, output.code, place, readers)
+            return replace(_reply(facts), row_count=count, folder=folder)
         case ToValue():
             from millpond.executor.python import value
 
@@ -76,8 +95,9 @@ def produce(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant, funct
                 reader = relation.to_arrow_reader(job.output_rows)
             else:  # a statement that returns nothing
                 return Result(folder=folder)
-            count = _write_stream(reader, os.path.join(folder, "rows.arrow"), output.most_bytes)
-            return Result(row_count=count, folder=folder)
+            count = _write_stream(reader, path := os.path.join(folder, "rows.arrow"), output.most_bytes)
+            is_cut_short = output.most_bytes is not None and os.path.getsize(path) > output.most_bytes
+            return Result(row_count=count, folder=folder, is_cut_short=is_cut_short)
         case ToFiles():
             folder = _attempt_folder(output.folder, grant)
             statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"

@@ -16,7 +16,7 @@ _NAMES = {"PYTHON_ARROW_SCAN": "ARROW_INPUT"}
 class Profiler:
     """For one attempt. It does nothing unless `is_on`, and never makes the attempt fail."""
 
-    def __init__(self, folder: str, *, is_on: bool) -> None:
+    def __init__(self, *, is_on: bool) -> None:
         self._is_on = is_on
         self._operators: dict[str, tuple[float, int]] = {}
         self._sampler: Sampler | None = None

@@ -1,7 +1,7 @@
 """The parts of a job that call users' Python: a function's rows as DuckDB's input, its schema, and lone calls."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 import cloudpickle
@@ -15,7 +15,7 @@ from millpond.executor.functions import Functions
 from millpond.sizes import MiB
 from millpond.sqltext import identifier
 from millpond.storage.shards import coalesce
-from millpond.tasks import FunctionCall, Sample, SampledColumn, ToValue
+from millpond.tasks import Code, FunctionCall, Row, Sample, SampledColumn, TaskPlace, ToValue
 
 # A sample goes on while it is this quick and light, since more rows tell more: a first 0 may be followed by 0.5.
 _SAMPLE_SECONDS = 0.1
@@ -23,11 +23,15 @@ _SAMPLE_BYTES = 16 * MiB
 _SAMPLE_FIRST_ROWS = 32
 
 
-def preload(call: FunctionCall) -> None:
+def preload(calls: Sequence[FunctionCall], threads: int, *, is_task: bool) -> None:
     """Libraries must not load under the ceiling."""
-    import_module(call.batch_format if call.batch_format != "arrow" else "pyarrow")
-    if call.kind not in ("batches", "groups") or call.batch_format == "pandas":
+    pa.set_cpu_count(threads)
+    for call in calls:
+        import_module(call.batch_format if call.batch_format != "arrow" else "pyarrow")
+    if is_task or any(call.kind not in ("batches", "groups") or call.batch_format == "pandas" for call in calls):
         pa.array([0]).to_pylist()  # this loads pandas, where that is installed
+    if is_task:
+        import_module("pyarrow.parquet")
 
 
 def result_schema(connection: duckdb.DuckDBPyConnection, call: FunctionCall) -> pa.Schema:
@@ -114,8 +118,19 @@ def _type_name(connection: duckdb.DuckDBPyConnection, data_type: pa.DataType) ->
     return name.replace('"NULL"', "VARCHAR")
 
 
+def task_rows(functions: Functions, code: Code, place: TaskPlace, readers: Sequence[pa.RecordBatchReader]) -> list[Row]:
+    """Each task is an object of its own, which is not kept."""
+    try:
+        function = functions.load(code)
+        with functions.calling(code, 1, settles=False):
+            return list(function(place, readers))
+    finally:
+        functions.forget(code)
+
+
 def value(functions: Functions, output: ToValue) -> bytes:
     function = functions.load(output.code)
+    functions.forget(output.code)
     with functions.calling(output.code, 1):
         data: bytes = cloudpickle.dumps(function(**output.keywords))
     return data

@@ -12,7 +12,7 @@ import duckdb
 
 from millpond.config import EXECUTOR_BYTES
 from millpond.errors import QueryError
-from millpond.executor.ceiling import ceiling, resident_bytes, trim_heap
+from millpond.executor.ceiling import ceiling, pin, resident_bytes, trim_heap
 from millpond.executor.failures import classify, with_file_names
 from millpond.executor.functions import Functions
 from millpond.executor.inputs import Inputs, calls_in
@@ -21,7 +21,8 @@ from millpond.executor.outputs import buffer_bytes, produce
 from millpond.executor.profile import Profiler
 from millpond.sizes import MiB
 from millpond.storage import stamps
-from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, ToArrow, ToShard, ToValue
+from millpond.storage.scratch import sync_tree
+from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, ToArrow, ToShard, ToTask, ToValue
 
 # Below this, returning freed memory after a task is not worth its milliseconds.
 _RESTING_BYTES = 44 * MiB
@@ -39,7 +40,7 @@ class Executor:
         outcome: Result | Failure
         try:
             job = pickle.loads(payload)
-            inputs.profiler = Profiler(grant.folder, is_on=job.profiles)
+            inputs.profiler = Profiler(is_on=job.profiles)
             outcome = self._attempt(job, grant, inputs)
         except Exception as error:
             outcome = functions.failure or classify(inputs.error or error)
@@ -66,17 +67,23 @@ class Executor:
     def _attempt(self, job: Job, grant: Grant, inputs: Inputs) -> Result:
         kernel, calls = self._kernel, calls_in(job)
         codes = [call.code for call in calls] + [function.code for function in job.environment.functions]
-        self._functions.begin(grant.ceiling, [job.output.code] if isinstance(job.output, ToValue) else codes)
-        kernel.adopt(job.environment)
-        kernel.limit(_limits(job, grant, shares=bool(calls)))
-        kernel.tune({**job.tuning, **_input_tuning(job)} if calls else _tuning(job))
+        self._functions.begin([job.output.code, *codes] if isinstance(job.output, ToValue | ToTask) else codes)
+        pin(grant.cores)
         if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
             import_module("millpond.storage.shards" if isinstance(job.output, ToShard) else "pyarrow")
         if job.needs_python:
             python = import_module("millpond.executor.python")
-            for call in calls:
-                python.preload(call)
+            python.preload(calls, grant.threads if grant.cores else 1, is_task=isinstance(job.output, ToTask))
             self._started_bytes = self._started_bytes or resident_bytes()
+        if grant.most_bytes:
+            most = max(resident_bytes(), EXECUTOR_BYTES) + grant.most_bytes
+            grant = replace(
+                grant, ceiling=min(grant.ceiling, most), memory=min(grant.memory, grant.most_bytes * 3 // 4)
+            )
+        self._functions.ceiling = grant.ceiling
+        kernel.adopt(job.environment)
+        kernel.limit(_limits(job, grant, shares=bool(calls) or isinstance(job.output, ToTask)))
+        kernel.tune({**job.tuning, **_input_tuning(job)} if calls else _tuning(job))
         stamps.verify(job.stamps)
         try:
             with (
@@ -85,10 +92,14 @@ class Executor:
                 kernel.attached(job.environment),
                 ceiling(grant.ceiling),
                 inputs.functions(kernel.connection, job.inputs, job),
+                inputs.streams(kernel.connection, job) as readers,
             ):
                 kernel.tune(_tuning(job))  # only now, since functions get the Arrow types that users know
                 with self._once(job), inputs.profiler.watching(kernel.connection):
-                    return produce(kernel.connection, job, grant, self._functions)
+                    result = produce(kernel.connection, job, grant, self._functions, readers)
+            if job.syncs and result.folder:
+                sync_tree(result.folder)
+            return result
         finally:
             stamps.verify(job.stamps)  # a changed file also explains any error in reading it
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from millpond.events import Event, Stage
-from millpond.tasks import Failure, Result
+from millpond.tasks import Failure, Limits, Result
 from millpond.worker.messages import Holdings, Order, Report
 
 
@@ -26,8 +26,17 @@ class Task:
     repeatable: bool = True
     #: Other scratch files that it writes.
     files: tuple[str, ...] = ()
-    #: If it runs users' Python, the variables that its executor must have been started with.
-    python: tuple[tuple[str, str], ...] | None = None
+    runs_python: bool = False
+    limits: Limits | None = None
+    #: One in the background leaves a little of its worker free, where a light one can run without waiting for a CPU.
+    is_background: bool = False
+    is_light: bool = False
+    #: The tasks that its stage has yet to start, with this one.
+    remaining: int = 1
+    #: A folder for its shard that outlasts every worker, and whether the shard is to stay there for good.
+    folder: str | None = None
+    is_durable: bool = False
+    epoch: int = 0
     #: The one worker that may run it.
     worker: int | None = None
 
@@ -35,6 +44,8 @@ class Task:
 @dataclass(frozen=True)
 class Submit:
     task: Task
+    #: Where its shard is, if an earlier run of the job has stored it. It then runs only if that proves damaged.
+    path: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,7 @@ class WorkerJoined:
     worker: int
     cpus: int
     memory: int
+    gpus: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

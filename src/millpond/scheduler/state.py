@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from millpond.events import MemorySampled, QueryFinished, Stage, StageUpdated, TaskEnded, TaskStarted
-from millpond.scheduler.admission import WorkerState, place
+from millpond.scheduler.admission import Reservation, WorkerState, place
 from millpond.scheduler.messages import (
     EndQuery,
     Instruction,
@@ -69,8 +69,10 @@ class Scheduler:
     def handle(self, message: Message, now: float) -> list[Instruction]:
         self._now, self._out = now, []
         match message:
-            case Submit(task):
+            case Submit(task, None):
                 self._submit(task)
+            case Submit(task, path):
+                self._records[task.id] = Record(task, task.repeatable, path=path, is_resolved=True)
             case Release(shard) if shard in self._records:
                 self._records[shard].is_released = True
                 self._drop_if_unused(self._records[shard])
@@ -82,8 +84,8 @@ class Scheduler:
                 self._out += [Send(worker, Describe(number)) for worker in self._workers]
             case WorkerSaid(worker, Holdings() as holdings) if holdings.survey in self._surveys:
                 self._surveys[holdings.survey][worker] = holdings
-            case WorkerJoined(worker, cpus, memory):
-                self._workers[worker] = WorkerState(worker, cpus, memory)
+            case WorkerJoined(worker, cpus, memory, gpus):
+                self._workers[worker] = WorkerState(worker, cpus, memory, gpus)
             case WorkerLeft(worker, reason):
                 self._worker_left(worker, reason)
             case WorkerSaid(worker, Ended() as ended) if worker in self._workers:
@@ -148,20 +150,31 @@ class Scheduler:
                         self._enqueue(producer)
             elif placed := place(record.task, self._workers.values()):
                 self._start(record, *placed)
-            elif record.task.worker is not None:
+            elif record.task.worker is not None or (record.task.limits and record.task.limits.gpus):
                 passed.add(record.task.id)
             else:
                 return  # smaller tasks do not overtake, or a large one might never start
 
-    def _start(self, record: Record, worker: WorkerState, cpus: int, memory: int) -> None:
-        task = record.task
+    def _start(self, record: Record, worker: WorkerState, held: Reservation) -> None:
+        task, limits = record.task, record.task.limits
         self._waiting.remove(task.id)
         record.phase, record.worker, record.attempt = Phase.RUNNING, worker.id, record.attempt + 1
-        worker.running[task.id] = cpus, memory
-        locations = {shard: str(self._records[shard].path) for shard in task.reads}
-        need = min(task.memory, memory)
+        worker.running[task.id] = held
         run = Run(
-            task.id, record.attempt, task.payload, cpus, memory, need, task.stores, locations, task.files, task.python
+            task.id,
+            record.attempt,
+            f"{task.id}.{task.epoch}.{record.attempt - 1}",
+            task.payload,
+            max(1, held.cpus),
+            held.memory,
+            need=min(task.memory, held.memory),
+            stores=task.stores,
+            locations={shard: str(self._records[shard].path) for shard in task.reads},
+            files=task.files,
+            folder=task.folder,
+            runs_python=task.runs_python,
+            devices=tuple(device for device, _ in held.gpus) if limits else None,
+            most_bytes=limits.memory if limits and not limits.boosts else None,
         )
         self._out.append(Send(worker.id, run))
         if task.stage:
@@ -185,7 +198,7 @@ class Scheduler:
             )
         if isinstance(outcome, Failure) and outcome.cause in (Cause.CRASH, Cause.LOST):
             if outcome.shard in self._records:
-                self._drop(self._records[outcome.shard])
+                self._drop(self._records[outcome.shard], is_damaged=True)
             record.mishaps += 1
             if record.mishaps < MOST_MISHAPS:
                 self._enqueue(record)
@@ -211,9 +224,12 @@ class Scheduler:
         if record.is_released and self._readers[record.task.id] <= 0:
             self._drop(record)
 
-    def _drop(self, record: Record) -> None:
-        if record.path is not None and record.worker in self._workers:
-            self._out.append(Send(record.worker, Drop(record.path)))
+    def _drop(self, record: Record, *, is_damaged: bool = False) -> None:
+        if record.task.is_durable and not is_damaged:
+            return
+        holder = next(iter(self._workers), None) if record.task.folder else record.worker
+        if record.path is not None and holder is not None and holder in self._workers:
+            self._out.append(Send(holder, Drop(record.path)))
         record.path = None
 
     def _stop(self, records: list[Record], cause: Cause, message: str) -> None:
@@ -231,7 +247,7 @@ class Scheduler:
         spilled = self._workers.pop(worker).spilled_bytes
         self._out.append(MemorySampled(self._now, worker, 0, 0, 0, 0, 0, 0, spilled))
         for record in self._records.values():
-            if record.worker == worker:
+            if record.worker == worker and not record.task.folder:
                 record.path = None
 
     def _usage(self, worker: int, usage: Usage) -> None:

@@ -5,11 +5,12 @@ Tasks write into a hidden staging folder beside the output, so that publishing i
 
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from pathlib import Path
 
@@ -29,7 +30,11 @@ class Mode(Enum):
 
 
 class Staging:
-    def __init__(self, target: Path, mode: Mode, *, is_folder: bool) -> None:
+    def __init__(
+        self, target: Path, mode: Mode, *, is_folder: bool, is_own: Callable[[Path], bool] = lambda _: False
+    ) -> None:
+        """A file that `is_own` is from an earlier run of the same job, and is replaced in every mode."""
+        self._is_own = is_own
         self.target = target.expanduser().resolve()
         self.mode = mode
         self._is_folder = is_folder
@@ -59,6 +64,9 @@ class Staging:
             shutil.copytree(tree, ready, copy_function=os.replace, dirs_exist_ok=True)
             self._swap(ready)
 
+    def _publishing(self) -> None:
+        """Called while the staging folder holds just the new files."""
+
     def _check(self) -> None:
         target = self.target
         if not target.exists():
@@ -67,7 +75,8 @@ class Staging:
             raise QueryError(f"cannot write to {target}: it is not a {'folder' if self._is_folder else 'regular file'}")
         if Path.cwd().is_relative_to(target):
             raise QueryError(f"cannot replace {target}: it holds the working directory; name a folder inside it")
-        if self.mode is Mode.CREATE and (not self._is_folder or any(target.iterdir())):
+        files = (path for path in itertools.chain([target], target.rglob("*")) if not path.is_dir())
+        if self.mode is Mode.CREATE and not all(map(self._is_own, files)):
             raise QueryError(f"{target} already exists; replace it with --overwrite, or overwrite=True in Python")
 
     @contextlib.contextmanager
@@ -78,6 +87,7 @@ class Staging:
         try:
             with contextlib.suppress(OSError):  # network filesystems cannot lock a folder
                 fcntl.flock(lock, fcntl.LOCK_EX)
+            self._publishing()
             self._check()
             yield
         finally:
@@ -87,12 +97,16 @@ class Staging:
         """A new folder with links to the existing files that stay."""
         ready = self.path / "ready"
         if self.mode in (Mode.APPEND, Mode.OVERWRITE_PARTITIONS) and self.target.exists():
-            shutil.copytree(self.target, ready, symlinks=True, copy_function=_link)
+            shutil.copytree(self.target, ready, symlinks=True, copy_function=self._link_unless_own)
             if self.mode is Mode.OVERWRITE_PARTITIONS:
                 for folder in written:
                     shutil.rmtree(ready / folder, ignore_errors=True)
         ready.mkdir(exist_ok=True)
         return ready
+
+    def _link_unless_own(self, source: str, target: str) -> None:
+        if not self._is_own(Path(source)):
+            link(source, target)
 
     def _swap(self, ready: Path) -> None:
         if self.target.exists():
@@ -112,8 +126,12 @@ def abandon(staging: Path) -> None:
     shutil.rmtree(staging, ignore_errors=True)
 
 
-def _link(source: str, target: str) -> None:
+def link_tree(source: Path, target: Path) -> None:
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+
+
+def link(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
-    except OSError:  # a filesystem without hard links
+    except OSError:  # another filesystem, or one without hard links
         shutil.copy2(source, target)

@@ -77,6 +77,16 @@ def folder_bytes(folder: str | Path) -> int:
     return total
 
 
+def sync_tree(folder: str) -> None:
+    for parent, _, names in os.walk(folder):
+        for path in (*(os.path.join(parent, name) for name in names), parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def trim_database(path: str, block_bytes: int) -> None:
     """Cut a checkpointed DuckDB file after the blocks that it knows of."""
     if not os.path.exists(f"{path}.wal") and os.path.getsize(path) > _DATABASE_HEADER_BYTES + block_bytes:

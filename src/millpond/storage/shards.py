@@ -1,8 +1,8 @@
 """Shards: the rows that one task stored, grouped into buckets.
 
 One file holds Arrow IPC record batches, then the schema, then an index of them, then a trailer that locates the
-index. Every part has a checksum, so that damaged data is an error and never an empty result. Shards live no longer
-than their query, so the layout needs no version.
+index. Every part has a checksum, so that damaged data is an error and never an empty result. A job's folder keeps
+shards, so a change of this layout needs a new version of the journal.
 """
 
 import os
@@ -21,7 +21,7 @@ from millpond.tasks import Cause, Failure, Grant, Result, Segment, TaskError
 # A block's bucket, rows, offset, size in the file, size unpacked if it is compressed, and checksum.
 _ENTRY = struct.Struct("<qqqqqQ")
 _TRAILER = struct.Struct("<qqQ")
-# A row's position is its shard's number followed by this many bits of its place in the file.
+# A row's position is its shard's ordinal followed by this many bits of its place in the file.
 _POSITION_BITS = 36
 # Past this size a shard is unlikely to stay in the page cache, and compressing costs less than the disk would.
 _PLAIN_BYTES = 256 * MiB
@@ -128,7 +128,7 @@ class Shard:
 
     def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The segment's batches, each with the position of its first row."""
-        position, seen, wanted = self._number << _POSITION_BITS, 0, []
+        position, seen, wanted = segment.ordinal << _POSITION_BITS, 0, []
         for bucket, rows, *block in _ENTRY.iter_unpack(self._index):
             if bucket in segment.buckets:
                 start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)

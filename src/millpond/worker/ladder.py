@@ -35,14 +35,14 @@ class Ladder:
         """What idle executors may hold beside a starting task, while others have `reserved` of the capacity."""
         return max(0, self._capacity - reserved - min(share, _NEED_MARGIN * need))
 
-    def allowance(self, share: int, need: int, *, stores: bool, managed: int, others: int) -> Allowance:
+    def allowance(self, share: int, need: int, *, stores: bool, managed: int, fixed: int, idle: int) -> Allowance:
         """For a task that was given `share` of the capacity.
 
-        `managed` is the data in memory, and `others` what the worker, the client and idle executors hold.
+        `managed` is the data in memory, `fixed` what the worker and the client hold, and `idle` what idle executors do.
         """
         part = share / self._capacity
         # Half the room at most, so that a wrong prediction and a large output together still leave the task enough.
         room = int(max(0, self.data_room(need) - managed) * part / 2) if stores else 0
         memory = int(share - managed * part) - room
-        ceiling = int((self.kill - self._gap - others - managed) * part) - room
+        ceiling = int((self.kill - self._gap - fixed - managed) * part) - room - idle
         return Allowance(max(1, min(memory, ceiling - EXECUTOR_BYTES)), ceiling, room)

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -41,6 +41,9 @@ class Worker:
         self._ladder = Ladder(start.config)
         self._store = Store(self._folder)
         self._self, self._parent = psutil.Process(), psutil.Process(os.getppid())
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        first = start.slot * start.config.threads_per_worker % max(1, len(cores))
+        self._cores = cores[first:] + cores[:first]
         self._numbers = itertools.count()
         self._children: list[Child] = []
         self._waiting: deque[Run] = deque()
@@ -137,12 +140,13 @@ class Worker:
             return
         order, path = attempt.order, attempt.grant.shard_path
         stored = order.stores and isinstance(outcome, Result)
-        if stored:
+        if stored and not order.folder:
             self._store.accept(path, attempt.memory_file)
-        else:
+        elif not stored and order.stores:
             self._store.drop(path)
             if attempt.memory_file is not None:
                 os.close(attempt.memory_file)
+        outcome = replace(outcome, name=order.name) if isinstance(outcome, Result) else outcome
         self._spilled += attempt.peak_disk_bytes
         self._report()
         measured = replace(measured, executor=child.number, lane=child.lane, seconds=time.monotonic() - attempt.began)
@@ -179,11 +183,16 @@ class Worker:
     def _begin(self, child: Child, order: Run) -> None:
         for path in order.locations.values():
             self._store.touch(path)
-        # A task with only a share of the worker leaves the rest to the other executors, whether or not they run yet.
+        # Idle executors cost the task only what does not fit into the capacity that nobody has reserved.
         idle = sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
-        others = self._fixed + (idle if order.memory >= self._config.capacity else 0)
+        unreserved = self._config.capacity - order.memory - sum(a.order.memory for _, a in self._running())
         allowed = self._ladder.allowance(
-            order.memory, order.need, stores=order.stores, managed=self._store.memory_bytes, others=others
+            order.memory,
+            order.need,
+            stores=order.stores and not order.folder,
+            managed=self._store.memory_bytes,
+            fixed=self._fixed,
+            idle=max(0, idle - max(0, unreserved)),
         )
         memory_file = self._store.new_memory_file() if allowed.shard_room else None
         grant = Grant(
@@ -192,16 +201,22 @@ class Worker:
             ceiling=allowed.ceiling,
             disk=self._config.disk_budget - self._store.disk_bytes,
             folder=str(child.folder),
-            shard_path=str(self._folder / f"{order.task}.{order.attempt}"),
+            shard_path=os.path.join(order.folder or self._folder, order.name),
             shard_memory=None if memory_file is None else shared_path(memory_file),
             shard_room=allowed.shard_room,
             locations=order.locations,
+            cores=() if order.devices is None else self._free_cores(order.cpus),
+            most_bytes=order.most_bytes,
         )
         child.attempt = Attempt(order, grant, memory_file)
         try:
             child.channel.send((order.payload, grant))
         except OSError:
             self._replace(child, child.cause_of_death())
+
+    def _free_cores(self, count: int) -> tuple[int, ...]:
+        taken = Counter(core for _, attempt in self._running() for core in attempt.grant.cores)
+        return tuple(sorted(self._cores, key=taken.__getitem__)[:count])
 
     def _measure(self) -> int:
         client = anonymous_bytes(self._parent) if self._config.covers_client else CLIENT_BYTES

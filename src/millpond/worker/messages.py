@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from millpond.config import Config
 from millpond.tasks import Failure, Measurements, Result
 
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+
 
 @dataclass(frozen=True)
 class Start:
@@ -13,12 +15,16 @@ class Start:
     session_folder: str
     #: The worker's own folder, inside the session's.
     folder: str
+    #: Its place among the workers of this machine.
+    slot: int = 0
 
 
 @dataclass(frozen=True)
 class Run:
     task: int
     attempt: int
+    #: Of whatever the attempt writes.
+    name: str
     #: The pickled job; the worker passes it on unopened.
     payload: bytes
     cpus: int
@@ -29,8 +35,20 @@ class Run:
     locations: Mapping[int, str]
     #: Other scratch files that it writes, which count against the disk budget.
     files: tuple[str, ...] = ()
-    #: If it runs users' Python, the variables that its executor must have been started with.
-    python: tuple[tuple[str, str], ...] | None = None
+    #: Where its shard goes, if not into the worker's own store.
+    folder: str | None = None
+    runs_python: bool = False
+    #: Under limits of the user's: the GPUs that it may see, and the most memory that it may take.
+    devices: tuple[str, ...] | None = None
+    most_bytes: int | None = None
+
+    @property
+    def python(self) -> tuple[tuple[str, str], ...] | None:
+        """The variables that its executor must have been started with; None if any executor will do."""
+        if not self.runs_python or self.devices is None:
+            return () if self.runs_python else None
+        threads = ((name, str(self.cpus)) for name in _THREAD_VARIABLES)
+        return ("CUDA_VISIBLE_DEVICES", ",".join(self.devices)), *threads
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Shard:
     """What one task stored. The data is deleted once no plan refers to this object."""
 
     id: int
+    ordinal: int
     bucket_rows: tuple[int, ...]
     column_bytes: Mapping[str, int]
 
@@ -96,9 +97,10 @@ class Stored(Source):
         for part in parts:
             by_position = position is not None or not part.is_whole
             needs.shards[part.shard.id] = needs.shards.get(part.shard.id, False) or by_position
-        segments = tuple(Segment(p.shard.id, p.buckets, p.rows.start, p.rows.stop) for p in parts)
-        read = tuple(dict.fromkeys(name for name in fields.values() if name != POSITION))
-        table = needs.add(ShardInput(segments, read or (next(iter(self.types), NOTHING),), position))
+        segments = tuple(Segment(p.shard.id, p.shard.ordinal, p.buckets, p.rows.start, p.rows.stop) for p in parts)
+        wanted = set(fields.values())
+        read = tuple((index, name) for index, name in enumerate(self.types) if name in wanted)
+        table = needs.add(ShardInput(segments, read or ((0, NOTHING),), position))
         values = {
             name: position if f == POSITION else _restored(f"{table}.{f}", types[f]) for name, f in fields.items()
         }

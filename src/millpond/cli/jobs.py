@@ -1,0 +1,95 @@
+"""`millpond jobs`: the jobs under a job root."""
+
+import argparse
+import datetime
+import glob
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from millpond.errors import ConfigError
+from millpond.sizes import format_size
+from millpond.storage import journal
+from millpond.storage.scratch import folder_bytes
+from millpond.terminal import printable
+
+
+def run(root: Path | None, arguments: argparse.Namespace) -> None:
+    if root is None:
+        raise ConfigError("name the folder of the jobs with --job-root")
+    if not root.is_dir():
+        raise ConfigError(f"the job root {root} is not a folder")
+    named = [*arguments.ids, *([arguments.job_id] if arguments.job_id else [])]
+    action = arguments.action or ("show" if named else "list")
+    if action != "list" and not named:
+        raise ConfigError(f"say which job to {action}")
+    if unknown := [job_id for job_id in named if job_id not in journal.job_ids(root)]:
+        raise ConfigError(f"there is no job {unknown[0]} in {root}")
+    folders = [journal.job_folder(root, job_id) for job_id in named or journal.job_ids(root)]
+    try:
+        if action == "list":
+            _print([("job", "state", "epoch", "tasks", "size", "last written"), *map(_summary, folders)])
+        for folder in folders if action != "list" else ():
+            _show(folder) if action == "show" else _remove(root, folder, outputs=arguments.outputs)
+    except OSError as error:
+        raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
+
+
+def _summary(folder: Path) -> tuple[str, ...]:
+    size = format_size(folder_bytes(folder))
+    try:
+        records = journal.read(folder).records
+    except ConfigError as error:
+        return folder.name, "newer" if "newer" in str(error) else "unreadable", "", "", size, ""
+    if not records:
+        return folder.name, "interrupted", "", "0", size, ""
+    tasks, epoch = len({r["key"] for r in records if r["type"] == "task"}), records[-1]["epoch"]
+    return folder.name, _state(folder, records, epoch), str(epoch), str(tasks), size, _time(records[-1])
+
+
+def _show(folder: Path) -> None:
+    records = journal.read(folder).records
+    print(f"job {folder.name} in {folder}, {format_size(folder_bytes(folder))}")
+    for begin in (record for record in records if record["type"] == "begin"):
+        own = [record for record in records if record["epoch"] == begin["epoch"]]
+        print(f"\nepoch {begin['epoch']}: began {_time(begin)}, {_state(folder, records, begin['epoch'])}")
+        tasks, rows = Counter[str](), Counter[str]()
+        for record in (record for record in own if record["type"] == "task"):
+            tasks[record["stage"]] += 1
+            rows[record["stage"]] += record["row_count"]
+        _print(
+            [
+                (f"  {stage}", f"{count} task{'s' * (count > 1)}", f"{rows[stage]:,} rows")
+                for stage, count in tasks.items()
+            ]
+        )
+        _print([("  output", record["target"]) for record in own if record["type"] == "publish"])
+
+
+def _remove(root: Path, folder: Path, *, outputs: bool) -> None:
+    with journal.locked(folder):
+        journal.read(folder)  # a newer job may keep things elsewhere
+        for path in root.glob(f"output/*/{glob.escape(folder.name)}.*") if outputs else ():
+            if re.fullmatch(r"(\.\d+){3}", path.name.removeprefix(folder.name)):
+                shutil.rmtree(path)
+        shutil.rmtree(folder)
+    print(f"removed {folder.name}")
+
+
+def _state(folder: Path, records: Sequence[journal.Record], epoch: int) -> str:
+    end = next((record for record in records if record["type"] == "end" and record["epoch"] == epoch), None)
+    if end:
+        return str(end["outcome"])
+    return "running" if epoch == records[-1]["epoch"] and journal.is_running(folder) else "interrupted"
+
+
+def _time(record: journal.Record) -> str:
+    return datetime.datetime.fromtimestamp(record["time"]).isoformat(" ", "seconds")
+
+
+def _print(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(printable("  ".join(map(str.ljust, row, widths))).rstrip())

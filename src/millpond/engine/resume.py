@@ -1,0 +1,168 @@
+"""Doing only what is missing.
+
+A resumed job plans from the top again, and each task whose key is in the journal is answered from there. Samples and
+failures for lack of memory are answered too, so the planner decides as it did and arrives at the same tasks.
+"""
+
+import contextlib
+import os
+import threading
+import uuid
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from millpond.engine.task_keys import task_key
+from millpond.plan.operators import Op, Opaque, Scan
+from millpond.plan.sources.base import Source
+from millpond.plan.sources.simple import ReadOnce, Table
+from millpond.plan.split.goal import Goal
+from millpond.storage.journal import Journal, Record
+from millpond.storage.publish import link_tree
+from millpond.storage.values import decoded, encoded
+from millpond.tasks import Cause, Failure, Job, Result, ToArrow, ToFiles, ToShard, ToTask
+
+# Limits that differ by less than this are taken for the same, as the default does from one run to the next.
+_SAME_LIMIT = 1.25
+# Tables that are read once, and whose rows follow from their text.
+_SELF_CONTAINED = {"values", "unnest", "range", "generate_series", "repeat", "json_each", "json_tree"}
+
+#: A file's size and time of change, which a link or a copy of it shares.
+Signature = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Entry:
+    #: None for a task that reads something whose changes cannot be seen.
+    key: str | None
+    outcome: Result | Failure | None
+
+
+class Resume:
+    def __init__(self, journal: Journal, capacity: int) -> None:
+        self.journal, self._capacity = journal, capacity
+        self._lock = threading.Lock()
+        self._earlier = {record["key"]: record for record in journal.earlier if record["type"] in ("task", "failure")}
+        self._ends = {record["epoch"]: record["outcome"] for record in journal.earlier if record["type"] == "end"}
+        self._seen: Counter[str] = Counter()
+        self._shards: dict[int, str] = {}
+        self._catalog = ""
+        self._planning: Record | None = None
+
+    def goal(self, goal: Goal) -> Goal:
+        """That of the earlier runs, since another would cut other pieces; unless they are done, and it is far off."""
+        with self._lock:
+            if self._planning is None:
+                last = next((r for r in reversed(self.journal.earlier) if r["type"] == "planning"), None)
+                is_near = last and 1 / _SAME_LIMIT <= last["capacity"] / goal.capacity <= _SAME_LIMIT
+                is_open = self._ends.get(self.journal.epoch - 1, "interrupted") == "interrupted"
+                fields = {
+                    "capacity": goal.capacity,
+                    "threads": goal.threads,
+                    "parts": goal.parts,
+                    "forced": goal.forced,
+                }
+                is_kept = (
+                    last and last["forced"] == goal.forced and (is_open or (is_near and last["parts"] == goal.parts))
+                )
+                self._planning = {name: last[name] for name in fields} if last and is_kept else fields
+                self.journal.append("planning", **self._planning)
+            return replace(goal, **self._planning)
+
+    def look_up(self, job: Job, *, is_known: bool) -> Entry:
+        """Tasks alike are told apart by their order, since two calls of `random()` must not agree."""
+        if not is_known:
+            return Entry(None, None)
+        key = task_key(job, self._shards, self._catalog)
+        with self._lock:
+            self._seen[key] += 1
+            key = f"{key}-{self._seen[key]}"
+        if (record := self._earlier.get(key)) is None:
+            return Entry(key, None)
+        return Entry(key, self._result(record) if record["type"] == "task" else self._failure(record))
+
+    def changes_tables(self, job: Job, *, is_known: bool) -> None:
+        self._catalog = task_key(job, self._shards, self._catalog) if is_known else uuid.uuid4().hex
+
+    def durable(self, job: Job) -> Job:
+        if isinstance(job.output, ToArrow | ToFiles | ToTask):
+            return replace(job, output=replace(job.output, folder=str(self.journal.data)), syncs=True)
+        return job
+
+    def note(self, job: Job, entry: Entry, task: int, label: str, outcome: Result | Failure) -> None:
+        if isinstance(outcome, Failure):
+            if entry.key and not entry.outcome and outcome.cause is Cause.MEMORY:
+                facts = {"message": outcome.message, "rows_done": outcome.rows_done, "capacity": self._capacity}
+                self.journal.append("failure", key=entry.key, **facts)
+            return
+        if isinstance(job.output, ToShard):
+            self._shards[task] = outcome.name
+        if entry.key and not entry.outcome and not outcome.is_cut_short:
+            with contextlib.suppress(KeyError):  # a value that the journal cannot hold, so its task will run again
+                sizes = {name: getattr(outcome, name) for name in ("bucket_rows", "column_bytes", "stored_bytes")}
+                facts = {"rows": encoded(list(outcome.rows)), "row_count": outcome.row_count, **sizes}
+                files = signatures(self.journal.data / outcome.name)
+                self.journal.append("task", key=entry.key, name=outcome.name, stage=label, files=files, **facts)
+
+    def _result(self, record: Record) -> Result | None:
+        path = self.journal.data / record["name"]
+        if {name: list(signature) for name, signature in signatures(path).items()} != record["files"]:
+            return None
+        sizes = tuple(record["bucket_rows"]), tuple(record["column_bytes"]), record["stored_bytes"]
+        folder = str(path) if path.is_dir() else None
+        return Result(tuple(decoded(record["rows"])), record["row_count"], folder, *sizes, name=record["name"])
+
+    def _failure(self, record: Record) -> Failure | None:
+        """After a run that failed, or with more memory, the task gets another chance."""
+        if self._ends.get(self.journal.epoch - 1) == "failed" or self._capacity > record["capacity"] * _SAME_LIMIT:
+            return None
+        return Failure(Cause.MEMORY, record["message"], rows_done=record["rows_done"])
+
+    def published_before(self, target: Path) -> list[tuple[set[Signature], bool]]:
+        """The files that earlier runs were about to put there, each time with whether that run then finished."""
+        records = (r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == str(target))
+        return [({(s, t) for s, t in r["files"]}, self._ends.get(r["epoch"]) == "finished") for r in records]
+
+    def publishes(self, target: Path, files: set[Signature]) -> None:
+        self.journal.append("publish", target=str(target), files=sorted(files))
+
+
+class Kept(Future[Result | Failure]):
+    """The outcome of a job's task. Its files stay in the job's folder, and whoever asked for them gets links."""
+
+    def __init__(self, asked_folder: str | None, *, is_replayed: bool) -> None:
+        super().__init__()
+        self._asked, self.is_replayed = asked_folder, is_replayed
+
+    def result(self, timeout: float | None = None) -> Result | Failure:
+        outcome = super().result(timeout)
+        if isinstance(outcome, Failure) or not self._asked or not outcome.folder:
+            return outcome
+        folder = os.path.join(self._asked, outcome.name)
+        if not os.path.exists(folder):
+            link_tree(Path(outcome.folder), Path(folder))
+        return replace(outcome, folder=folder)
+
+
+def is_replayed(future: Future[Result | Failure]) -> bool:
+    return isinstance(future, Kept) and future.is_replayed
+
+
+def is_known(op: Op) -> bool:
+    """Whether a change in what the plan reads would show in its job, or in the record of the session's tables."""
+    return all(
+        _is_known(below.source) if isinstance(below, Scan) else not isinstance(below, Opaque) for below in op.walk()
+    )
+
+
+def _is_known(source: Source) -> bool:
+    if isinstance(source, Table):
+        return source.name.startswith('"memory".')
+    return not isinstance(source, ReadOnce) or source.name in _SELF_CONTAINED
+
+
+def signatures(path: Path) -> dict[str, Signature]:
+    """Of a file, or of all files under a folder, by their paths from there."""
+    files = (file for file in (path, *path.rglob("*")) if file.is_file())
+    return {str(file.relative_to(path)): ((status := file.stat()).st_size, status.st_mtime_ns) for file in files}

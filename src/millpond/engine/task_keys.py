@@ -1,0 +1,85 @@
+"""A task's key: equal, in any run of a program, for tasks that do the same work on the same data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import duckdb
+from xxhash import xxh3_128_hexdigest
+
+from millpond.sqltext import literal
+from millpond.tasks import (
+    FunctionCall,
+    FunctionInput,
+    Input,
+    Job,
+    Output,
+    ShardInput,
+    ToArrow,
+    ToFiles,
+    ToSample,
+    ToTask,
+)
+
+# The planner's own names, which count up through a run, and the quoted text in which the like of them is the user's.
+_NAMES = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\bmp_\d+\b""")
+
+
+def task_key(job: Job, shards: Mapping[int, str], catalog: str) -> str:
+    """`shards` names the attempt that stored each shard, and `catalog` stands for the contents of the tables."""
+    environment, describer = job.environment, _Describer(shards)
+    query = describer.query(job.sql, job.inputs)
+    output = describer.output(job.output)
+    called = [replace(f, code=replace(f.code, path="")) for f in environment.functions if f.name in describer.text]
+    parts = (
+        duckdb.__version__,  # its hashes may change
+        query,
+        output,
+        sorted((stamp.path, stamp.size, stamp.modified) for stamp in job.stamps),
+        environment.folder if any(not stamp.path.startswith("/") for stamp in job.stamps) else "",
+        environment.settings,
+        catalog if environment.databases else "",
+        called,
+        job.input_rows,
+    )
+    return xxh3_128_hexdigest(repr(parts).encode(errors="surrogatepass"))
+
+
+class _Describer:
+    def __init__(self, shards: Mapping[int, str]) -> None:
+        self._shards = shards
+        self._numbers: dict[str, str] = {}
+        self.text = ""
+
+    def query(self, sql: str, inputs: Mapping[str, Input]) -> object:
+        quoted = {literal(name): name for name in inputs}  # that of a variable
+        text = _NAMES.sub(lambda found: self._name(quoted.get(found[0], found[0])), sql)
+        self.text += text
+        return text, [(self._name(name), self._input(source)) for name, source in inputs.items()]
+
+    def output(self, output: Output) -> object:
+        match output:
+            case ToArrow():  # one that was cut short is never recorded
+                return "arrow"
+            case ToFiles():
+                return "files", output.name, output.options
+            case ToSample():
+                return "sample", _call(output.call)
+            case ToTask():
+                return "task", output.code.digest, [self.query(q.sql, q.inputs) for q in output.queries]
+        return output
+
+    def _name(self, name: str) -> str:
+        return name if name[0] in "'\"" else self._numbers.setdefault(name, f"mp_{len(self._numbers)}")
+
+    def _input(self, source: Input) -> object:
+        if isinstance(source, FunctionInput):
+            return _call(source.call), self.query(source.sql, source.inputs)
+        if isinstance(source, ShardInput):
+            segments = [(self._shards[s.shard], s.ordinal, s.buckets, s.start, s.stop) for s in source.segments]
+            return segments, [(index, self._name(name)) for index, name in source.columns], bool(source.position)
+        return source
+
+
+def _call(call: FunctionCall) -> FunctionCall:
+    return replace(call, code=replace(call.code, path=""))
