@@ -80,7 +80,9 @@ def test_tables_are_made_again_from_kept_work(run):
     answer, _ = run(rows(script))
     assert run(rows(script)) == (answer, 1)
     for value in (1, 2):
-        assert run(rows(f"CREATE TABLE t (v INT); INSERT INTO t VALUES ({value}); SELECT sum(v) FROM t"))[0] == [(value,)]
+        assert run(rows(f"CREATE TABLE t (v INT); INSERT INTO t VALUES ({value}); SELECT sum(v) FROM t"))[0] == [
+            (value,)
+        ]
 
 
 def test_frames_and_changed_function_code(run, monkeypatch):
@@ -88,10 +90,14 @@ def test_frames_and_changed_function_code(run, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def work(factor, data):
-        Path("user_code.py").write_text(f"def scale(v):\n    return v * {factor}\n\ndef row(r):\n    return {{'v': scale(r['v'])}}\n")
+        Path("user_code.py").write_text(
+            f"def scale(v):\n    return v * {factor}\n\ndef row(r):\n    return {{'v': scale(r['v'])}}\n"
+        )
         sys.modules.pop("user_code", None)
         module = __import__("user_code")
-        return lambda session: session.from_pandas(pd.DataFrame({"v": data}), 2).map(module.row).persist().v.sum().compute()
+        return lambda session: (
+            session.from_pandas(pd.DataFrame({"v": data}), 2).map(module.row).persist().v.sum().compute()
+        )
 
     total, count = run(work(2, [1, 2, 3]), partitions=None)
     assert total == 12 and count > 0
@@ -117,7 +123,9 @@ print(fingerprint((Model, Model(), lambda row: Model()(row))))
 
     def printed(seed, **values):
         command = [sys.executable, "-c", program.format(**{"size": 1, "factor": 2, **values})]
-        return subprocess.run(command, env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True, check=True).stdout
+        return subprocess.run(
+            command, env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True, check=True
+        ).stdout
 
     assert len({printed("1"), printed("2"), printed("1", size=2), printed("1", factor=3)}) == 3
 
@@ -148,7 +156,9 @@ def test_a_running_or_newer_job_is_refused_and_left_untouched(new_session):
         before = {path: path.is_file() and path.read_bytes() for path in Path("root").rglob("*")}
         with pytest.raises(mp.ConfigError, match=message):
             new_session(job_root="root", job_id="nightly")
-        removal = subprocess.run([sys.executable, "-m", "millpond", "jobs", "remove", *JOB], capture_output=True, text=True)
+        removal = subprocess.run(
+            [sys.executable, "-m", "millpond", "jobs", "remove", *JOB], capture_output=True, text=True
+        )
         assert (removal.returncode, "nightly" in removal.stderr) == (2, True)
         assert before == {path: path.is_file() and path.read_bytes() for path in Path("root").rglob("*")}
 
@@ -182,13 +192,18 @@ def test_output_is_never_doubled_and_anothers_is_never_replaced(run):
 
 def test_the_jobs_command():
     def jobs(*arguments):
-        done = subprocess.run([sys.executable, "-m", "millpond", "jobs", *arguments, "--job-root", "root"], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "millpond", "jobs", *arguments, "--job-root", "root"], capture_output=True, text=True
+        )
         return done.returncode, done.stdout + done.stderr
 
     assert millpond("sql", QUERY, "-o", "out/", *JOB).status == 0
     failed = millpond("sql", "SELECT error('no')", "--job-root", "root")
     generated = failed.error.split("--job-id ")[1].split()[0]
-    assert [line.split()[:3] for line in jobs()[1].splitlines()[1:]] == [[generated, "failed", "0"], ["nightly", "finished", "0"]]
+    assert [line.split()[:3] for line in jobs()[1].splitlines()[1:]] == [
+        [generated, "failed", "0"],
+        ["nightly", "finished", "0"],
+    ]
     assert "epoch 0" in jobs("show", "nightly")[1] and "50 rows" in jobs("show", "nightly")[1]
     assert jobs("remove", "nightly") == (0, "removed nightly\n")
     assert jobs("show", "nightly") == (2, "millpond: there is no job nightly in root\n")
@@ -196,11 +211,15 @@ def test_the_jobs_command():
 
 
 def test_killed_at_twenty_moments():
+    def lines():
+        return JOURNAL.read_bytes().count(b"\n") if JOURNAL.exists() else 0
+
     query = "SELECT *, sum(v) OVER (PARTITION BY k ORDER BY v) AS total FROM 'in.parquet' JOIN 'names.parquet' USING (k) ORDER BY v"
     command, chance = ("sql", query, "-o", "out/", "--append", "--partitions", "14", *JOB), random.Random(20)
     for _ in range(20):
-        process, goal = start(*command), (JOURNAL.read_bytes().count(b"\n") if JOURNAL.exists() else 0) + chance.randrange(1, 10)
-        wait_until(lambda: process.poll() is not None or (JOURNAL.exists() and JOURNAL.read_bytes().count(b"\n") >= goal))  # noqa: B023
+        goal = lines() + chance.randrange(1, 10)
+        process = start(*command)
+        wait_until(lambda process=process, goal=goal: process.poll() is not None or lines() >= goal)
         time.sleep(chance.random() * 0.03)
         process.send_signal(signal.SIGKILL)
         process.communicate()

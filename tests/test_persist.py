@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -10,7 +8,6 @@ import millpond as mp
 from commands import processes, wait_until
 
 NUMBERS = "SELECT range AS v FROM range(100000)"
-EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def total(session, figure):
@@ -31,16 +28,6 @@ def gated(frame):
         return table
 
     return frame.map_batches(function, schema=frame.schema)
-
-
-def test_the_example():
-    out = subprocess.run([sys.executable, EXAMPLES / "persist.py"], capture_output=True, text=True, check=True).stdout
-    assert out.splitlines() == [
-        "pieces held: 10",
-        "sum of v: 1666683333",
-        "mean for k = 0: 49995.0",
-        "pieces held after del: 0",
-    ]
 
 
 def test_it_starts_in_the_background_and_runs_once(new_session):

@@ -104,6 +104,8 @@ _LAZY = ("expr.functions", "expr.shortcuts", "joining", "grouping", "default", "
 
 
 def __getattr__(name: str) -> object:
+    if name == "nodes":
+        return import_module("millpond.nodes")
     for module in _LAZY if name in __all__ else ():
         if name in (found := vars(import_module(f"millpond.api.{module}"))):
             return found[name]

@@ -255,8 +255,6 @@ class TaskPlace:
     scratch: str
     threads: int
     memory: int
-    #: If set, batches must be no longer.
-    batch_rows: int | None
 
 
 Output = ToTask | ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue

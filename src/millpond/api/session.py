@@ -26,6 +26,9 @@ from millpond.storage.journal import ending_for
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from millpond.api.plans.driver import Plans
+    from millpond.nodes import LogicalPlan
+
 
 class Session(Readers, Importers, Observing):
     """Workers on this machine that run queries inside one memory limit. It may be used from several threads.
@@ -70,6 +73,7 @@ class Session(Readers, Importers, Observing):
             job_id=job_id,
         )
         self._connection = Connection(Runtime(settings), progress=progress)
+        self._plans: Plans | None = None
         self._process = os.getpid()
         self._close = weakref.finalize(self, _close, self._connection.runtime, self._connection.monitor, self._process)
 
@@ -131,6 +135,14 @@ class Session(Readers, Importers, Observing):
             null_handling: With "special" it is called for NULL arguments too, which otherwise give NULL.
         """
         create_function(self._live().state, name, function, parameters, return_type, type, null_handling)
+
+    def run_plan(self, plan: "LogicalPlan") -> DataFrame:
+        """Run a graph of `millpond.nodes`, and return the rows of its last node."""
+        from millpond.api.plans.driver import Plans
+
+        with self._live().working():
+            self._plans = self._plans or Plans(self)
+            return self._plans.run(self, plan)
 
     def cancel(self, *frames: DataFrame | Iterable[DataFrame]) -> None:
         """Stop computing persisted frames, and delete their rows. Using one afterwards raises `CancelledError`."""

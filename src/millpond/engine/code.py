@@ -43,12 +43,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def ship(
-    state: State, function: Any, arguments: Sequence[Any] = (), keywords: Mapping[str, Any] | None = None
+    state: State,
+    function: Any,
+    arguments: Sequence[Any] = (),
+    keywords: Mapping[str, Any] | None = None,
+    name: str = "",
 ) -> Shipped:
     """The function as it is now, with the values that it has captured. The arguments are a class's, or come first."""
     if not callable(function):
         raise QueryError(f"a function or a class was expected, not {type(function).__name__}")
-    contents, name = (function, tuple(arguments), dict(keywords or {})), name_of(function)
+    contents, name = (function, tuple(arguments), dict(keywords or {})), name or name_of(function)
     folder = state.runtime.scratch.new_folder("code")
     try:
         with open(folder / "pickle", "wb") as file:

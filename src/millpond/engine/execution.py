@@ -150,7 +150,7 @@ class Execution:
             files=(tables, f"{tables}.wal") if tables else (),
             runs_python=job.needs_python,
             limits=limits,
-            is_background=self.is_kept and stage is not None and not limits and not wished.is_retry,
+            is_background=self.is_kept and stage is not None and not self._confinement and not wished.is_retry,
             is_light=stage is None and wished == _USUAL and not job.environment.writes,
             remaining=wished.remaining,
             epoch=self._resume.journal.epoch if self._resume else 0,

@@ -74,7 +74,7 @@ class Query:
         """The plans that a run would have, from estimates alone."""
         with self.state.statements.held(write=False), self.state.execution() as execution:
             stages = Rehearsal(self.state, execution)
-            return self._resolver(stages).rows(self.root), stages
+            return self.resolver(stages).rows(self.root), stages
 
     def explain(self) -> str:
         if self._plain:
@@ -120,7 +120,7 @@ class Query:
     def store(self, execution: Execution) -> Rows:
         """One attempt at storing the partitions, which last as long as the execution. The caller holds the lock."""
         execution.text = self._text
-        resolver = self._resolver(Stages(self.state, execution))
+        resolver = self.resolver(Stages(self.state, execution))
         rows = resolver.rows(self.root)
         if self.confinement and self._is_shuffle:
             return rows  # a node's shuffle is kept as it is
@@ -163,7 +163,7 @@ class Query:
         return analysis, True
 
     def _attempt(self, execution: Execution, sink: Sink, streams: bool) -> Iterator[Result]:
-        resolver = self._resolver(stages := Stages(self.state, execution))
+        resolver = self.resolver(stages := Stages(self.state, execution))
         goal = resolver.goal
         if self._plain is None:
             rows = resolver.rows(self.root)
@@ -229,7 +229,7 @@ class Query:
             return False
         return (analysis.is_text or goal.is_met_by(op)) and not (streams and is_long_scan(op, goal))
 
-    def _resolver(self, stages: Stages) -> Resolver:
+    def resolver(self, stages: Stages) -> Resolver:
         return Resolver(stages, self._goal(), self._blocks, self._analyser)
 
     def _analyser(self, step: Step, tables: Mapping[str, Placeholder]) -> Analyser:

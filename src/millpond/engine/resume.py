@@ -137,11 +137,15 @@ class Kept(Future[Result | Failure]):
 
     def result(self, timeout: float | None = None) -> Result | Failure:
         outcome = super().result(timeout)
-        if isinstance(outcome, Failure) or not self._asked or not outcome.folder:
+        if (
+            isinstance(outcome, Failure)
+            or not self._asked
+            or os.path.dirname(outcome.folder or "") in ("", self._asked)
+        ):
             return outcome
         folder = os.path.join(self._asked, outcome.name)
         if not os.path.exists(folder):
-            link_tree(Path(outcome.folder), Path(folder))
+            link_tree(Path(str(outcome.folder)), Path(folder))
         return replace(outcome, folder=folder)
 
 

@@ -118,6 +118,7 @@ class FileSink(Sink):
     partition_by: Sequence[str] = ()
     #: What is selected from the rows.
     items: str | None = None
+    row_group_rows: int | None = None
     label = "files"
 
     @property
@@ -147,7 +148,7 @@ class FileSink(Sink):
                 tuning["preserve_insertion_order"] = "false"
                 options.append(f"ROW_GROUP_SIZE_BYTES {16 * MiB}")
             elif "FORMAT parquet" in options:
-                options.append(f"ROW_GROUP_SIZE {min(rows, _ROW_GROUP_ROWS)}")
+                options.append(f"ROW_GROUP_SIZE {min(rows, self.row_group_rows or _ROW_GROUP_ROWS)}")
             options = f"({', '.join(options)})"
         query = f"SELECT {self.items} FROM (\n{job.sql}\n)" if self.items else f"\n{job.sql}\n"
         return replace(job, sql=f"COPY ({query}) TO", output=ToFiles(self.folder, self.name, options), tuning=tuning)

@@ -66,7 +66,7 @@ class _Describer:
             case ToSample():
                 return "sample", _call(output.call)
             case ToTask():
-                return "task", output.code.digest, [self.query(q.sql, q.inputs) for q in output.queries]
+                return "task", output.code.digest, [(self.query(q.sql, q.inputs), q.batch_rows) for q in output.queries]
         return output
 
     def _name(self, name: str) -> str:

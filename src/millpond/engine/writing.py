@@ -126,7 +126,7 @@ class _JobStaging(Staging):
 @contextlib.contextmanager
 def staged(state: State, path: str, mode: Mode, *, is_folder: bool) -> Iterator[Staging]:
     scratch = state.runtime.scratch
-    try:
+    with translated(path):
         staging = (
             _JobStaging(state.resume, Path(path), mode, is_folder)
             if state.resume
@@ -141,10 +141,17 @@ def staged(state: State, path: str, mode: Mode, *, is_folder: bool) -> Iterator[
         finally:
             abandon(staging.path)
             scratch.forget(staging.path)
+
+
+@contextlib.contextmanager
+def translated(path: str) -> Iterator[None]:
+    """Gives the user's error for a failure to write there."""
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskBudgetError(f"out of disk: cannot write to {path}: {error.strerror}") from None
-        raise QueryError(f"cannot write to {path}: {error.strerror}") from None
+            raise DiskBudgetError(f"out of disk: cannot write to {path}: {error.strerror or error}") from None
+        raise QueryError(f"cannot write to {path}: {error.strerror or error}") from None
 
 
 def _parts(results: Sequence[Result]) -> Iterator[tuple[Path, Path]]:

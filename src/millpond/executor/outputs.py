@@ -73,9 +73,7 @@ def produce(
             from millpond.executor.python import task_rows
 
             folder = _attempt_folder(output.folder, grant)
-            place = TaskPlace(
-                os.path.basename(folder), folder, grant.folder, grant.threads, grant.memory, job.input_rows
-            )
+            place = TaskPlace(os.path.basename(folder), folder, grant.folder, grant.threads, grant.memory)
             *facts, (count,) = task_rows(functions, output.code, place, readers)
             return replace(_reply(facts), row_count=count, folder=folder)
         case ToValue():

@@ -1,0 +1,1 @@
+"""Running a graph of nodes as frames and tasks."""

@@ -1,0 +1,196 @@
+"""A node's output: partitions that are a frame, or sets of files, and become the other when that is needed."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from millpond.api.frame import DataFrame
+from millpond.engine.execution import Confinement
+from millpond.engine.partitions import ByFiles, Regrouped
+from millpond.engine.persisted import Persisted
+from millpond.engine.query import Query
+from millpond.engine.sinks import FileSink, copy_options
+from millpond.errors import QueryError
+from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet, merged
+from millpond.nodes.runtime import PartitionInfo
+from millpond.nodes.writer import ParquetOptions
+from millpond.sqltext import identifier, literal_list
+from millpond.tasks import Result
+
+if TYPE_CHECKING:
+    from millpond.api.session import Session
+
+#: A partition's index in each dimension.
+Place = tuple[PartitionInfo, ...]
+#: For each new partition, the numbers of the old ones that it is made of.
+Groups = Sequence[Sequence[int]]
+
+
+class Folder:
+    """For files between nodes. A job's stay in its folder, and any other's last as long as this object."""
+
+    def __init__(self, session: "Session", path: Path | None = None) -> None:
+        state = session._live().state
+        self.path = state.resume.journal.data if state.resume else path or state.runtime.scratch.new_folder("node")
+        if not state.resume and not path:
+            state.runtime.scratch.tie(self.path, self)
+
+
+@dataclass(eq=False)
+class Flow:
+    session: "Session"
+    places: list[Place]
+    frame: DataFrame | None = None
+    sets: list[DataSet] | None = None
+    #: What keeps the sets' files.
+    folders: tuple[Folder, ...] = ()
+    #: Set while the frame is a node's work that has not run.
+    owed: Confinement | None = None
+    parquet: ParquetOptions = ParquetOptions()  # noqa: RUF009
+
+    @property
+    def has_files(self) -> bool:
+        return self.sets is not None and any(dataset.paths for dataset in self.sets)
+
+    def as_frame(self) -> DataFrame:
+        if self.frame is None:
+            self.frame = self._read()
+        elif self.owed:
+            table = Persisted.of(self.session._live().state, self.frame._relation, self.owed)
+            try:
+                table.keeper.rows()
+            except BaseException:
+                table.keeper.cancel()
+                raise
+            self.frame, self.owed = self.frame._over(table, self.frame._known), None
+        return self.frame
+
+    def as_sets(self, near: Path | None = None) -> list[DataSet]:
+        """Files that have yet to be written go into `near`, if it is given."""
+        if self.sets is None:
+            self.write(near)
+        assert self.sets is not None
+        return self.sets
+
+    def write(self, near: Path | None = None) -> list[list[Result]]:
+        """Write each partition as Parquet, and return the results of its tasks."""
+        frame, folder, parquet = self.frame or self._read(), Folder(self.session, near), self.parquet
+        options = copy_options("parquet", parquet.codec, (), None)
+        options += [f"COMPRESSION_LEVEL {int(parquet.level)}"] if parquet.level and parquet.codec == "zstd" else []
+        sink = FileSink(str(folder.path), "rows.parquet", options, row_group_rows=parquet.row_group_size)
+        parts: list[list[Result]] = [[] for _ in self.places]
+        for result in Query(self.session._live().state, frame._relation, self.owed).collect(sink):
+            parts[result.part].append(result)
+        parts = [[result for result in part if result.row_count] or part[:1] for part in parts]
+        self.sets = [written([os.path.join(str(r.folder), sink.name) for r in part]) for part in parts]
+        self.frame, self.owed, self.folders = None if self.owed else self.frame, None, (folder,)
+        return parts
+
+    def regrouped(self, groups: Groups, places: list[Place]) -> "Flow":
+        if self.sets is not None:
+            sets = [merged([self.sets[index] for index in group]) if group else DataSet([]) for group in groups]
+            if all(sets) and (self.has_files or self.frame is None):
+                return Flow(self.session, places, None, [s for s in sets if s], self.folders, parquet=self.parquet)
+        picks = tuple(tuple((0, index) for index in group) for group in groups)
+        frame = self.as_frame()
+        return Flow(self.session, places, frame._over(Regrouped(inputs=(frame._relation,), groups=picks), frame._known))
+
+    def _read(self) -> DataFrame:
+        assert self.sets is not None
+        sets, session = [_readable(dataset) for dataset in self.sets], self.session
+        if not any(dataset.paths or isinstance(dataset, ArrowTableDataSet) for dataset in sets):
+            listings = (f"SELECT unnest({literal_list(s.resolved_paths)}::VARCHAR[]) AS path" for s in self.sets)
+            return stacked([session._source(listing) for listing in listings], [1] * len(sets), self.folders)
+        if isinstance(whole := merged(sets), ParquetDataSet) and len(sets) > 1:
+            frame = session._source(f"FROM {whole.sql_query_fragment()}")
+            if not {"file_index", "file_row_number"} & set(map(str.lower, frame.columns)):
+                counts = tuple(dataset.num_files for dataset in sets)
+                return frame._over(ByFiles(inputs=(frame._relation,), counts=counts, keeps=self.folders), frame._known)
+        frames = [_frame_of(session, dataset) for dataset in sets]
+        blank = next(frame for frame in frames if frame is not None).limit(0)
+        return stacked([blank if frame is None else frame for frame in frames], [1] * len(sets), self.folders)
+
+
+def written(files: Sequence[str], *, differ: bool = False) -> ParquetDataSet:
+    """Files that a node has written, whose schemas may `differ`."""
+    dataset = ParquetDataSet([], union_by_name=differ)._of(files)
+    dataset._is_written = True
+    return dataset
+
+
+def chained(flows: Sequence[Flow]) -> Flow:
+    """The partitions of each in turn."""
+    first, places = flows[0], [place for flow in flows for place in flow.places]
+    if len(flows) == 1:
+        return first
+    sets = [dataset for flow in flows for dataset in flow.sets or ()]
+    if len(sets) == len(places) and not any(isinstance(dataset, ArrowTableDataSet) for dataset in sets):
+        sets = [_by_name(dataset) for dataset in sets]
+        return Flow(first.session, places, None, sets, tuple(folder for flow in flows for folder in flow.folders))
+    return Flow(first.session, places, stacked([flow.as_frame() for flow in flows], [len(f.places) for f in flows]))
+
+
+def stacked(frames: Sequence[DataFrame], counts: Sequence[int], keeps: tuple[object, ...] = ()) -> DataFrame:
+    """The partitions of frames that have these numbers of them. Columns go by name, and get a type that suits all."""
+    kinds = {tuple(frame._schema): frame for frame in frames}
+    first, *others = kinds.values()
+    schema = first._types(" UNION ALL BY NAME ".join(f"(FROM {f._name})" for f in kinds.values()), *others)
+
+    def aligned(frame: DataFrame) -> DataFrame:
+        has = set(map(str.lower, frame.columns))
+        items = (f"CAST({identifier(n) if n.lower() in has else 'NULL'} AS {t}) AS {identifier(n)}" for n, t in schema)
+        return (
+            frame if list(frame._schema) == schema else frame._derive(f"SELECT {', '.join(items)} FROM {frame._name}")
+        )
+
+    groups = tuple(((number, index),) for number, count in enumerate(counts) for index in range(count))
+    return first._over(
+        Regrouped(inputs=tuple(aligned(f)._relation for f in frames), groups=groups, keeps=keeps), schema
+    )
+
+
+def paired(flows: Sequence[Flow], node: object) -> list[Flow]:
+    """The flows with one partition for each task. One with fewer dimensions is repeated across the others."""
+    main = max(flows, key=lambda flow: (len(flow.places[0]), len(flow.places)))
+    result = []
+    for flow in flows:
+        if flow.places == main.places:
+            result.append(flow)
+            continue
+        index: dict[frozenset[PartitionInfo], list[int]] = {}
+        for number, place in enumerate(flow.places):
+            index.setdefault(frozenset(info for info in place if info.npartitions > 1), []).append(number)
+        names = {info.dimension for place in index for info in place}
+        groups = [index.get(frozenset(i for i in place if i.dimension in names), []) for place in main.places]
+        if not all(groups):
+            shapes = " and ".join(_shape(each) for each in (main, flow))
+            raise QueryError(f"the inputs of {node} are partitioned as {shapes}, which do not match")
+        result.append(flow.regrouped(groups, main.places))
+    return result
+
+
+def _shape(flow: Flow) -> str:
+    return "(" + ", ".join(f"{info.dimension}: {info.npartitions}" for info in flow.places[0]) + ")"
+
+
+def _by_name(dataset: DataSet) -> DataSet:
+    if not isinstance(dataset, ParquetDataSet):
+        return dataset
+    other = dataset._of(dataset.resolved_paths)
+    other.union_by_name = True
+    return other
+
+
+def _readable(dataset: DataSet) -> DataSet:
+    """A script may write files of any kind, of which SQL reads the Parquet ones."""
+    if isinstance(dataset, ParquetDataSet) and dataset._is_written:
+        return dataset._of([file for file in dataset.resolved_paths if file.endswith(".parquet")])
+    return dataset if type(dataset) is not DataSet else DataSet([])
+
+
+def _frame_of(session: "Session", dataset: DataSet) -> DataFrame | None:
+    if isinstance(dataset, ArrowTableDataSet):
+        return session.from_arrow(dataset.table)
+    return session._source(f"FROM {dataset.sql_query_fragment()}") if dataset.paths else None
