@@ -121,9 +121,9 @@ class Query:
         """One attempt at storing the partitions, which last as long as the execution. The caller holds the lock."""
         execution.text = self._text
         resolver = self.resolver(Stages(self.state, execution))
-        rows = resolver.rows(self.root)
         if self.confinement and self._is_shuffle:
-            return rows  # a node's shuffle is kept as it is
+            return resolver.rows(self.root.inputs[0])  # a node's shuffle is kept as it is
+        rows = resolver.rows(self.root)
         return rows.over_stored(resolver.stages.store_apart(rows.partitions, resolver.goal, persists=True))
 
     def learn(self, error: Exception, runs: int, *, delivered: bool = False) -> None:
