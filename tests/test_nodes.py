@@ -86,7 +86,7 @@ def test_dimensions(whole, ctx, source):
     )
     assert rows(whole, paired) == [(0, 0, 400), (5, 0, 400), (200, 200, 400), (205, 200, 400)]
     copies = n.RepeatPartitionNode(ctx, (files,), 2, "copy")
-    assert each(whole, copies, "min(v), {file}, {copy}, '{copy}'") == [
+    assert each(whole, copies, "min(v), {file} AS a, {copy} AS b, '{copy}'") == [
         (file * 200, file, copy, "{copy}") for file in (0, 1) for copy in (0, 1)
     ]
     with pytest.raises(mp.QueryError, match="do not match"):
@@ -257,7 +257,7 @@ def test_named_outputs_hold_only_accepted_attempts(new_session, source):
         node = n.ArrowStreamNode(ctx, (hashed,), process_func=process, output_name="scaled_1")
         with new_session(job_root="root", job_id="job", threads_per_worker=1) as session:
             assert sum(v for (v,) in rows(session, node)) == 79800 * factor
-            assert read("SELECT sum(v) FROM 'root/output/scaled_1/*/*'") == [(79800 * factor,)]
+            assert read("SELECT sum(v) FROM 'root/output/scaled_1/*/*.parquet'") == [(79800 * factor,)]
             files = sorted(
                 str(path)
                 for folder in ("root/output", "elsewhere")
@@ -291,7 +291,7 @@ def test_sinks(whole, ctx, source, kind):
         for node, name in ((descending, "a"), (descending, "b"), (source, "c"))
     ]
     assert rows(whole, n.RootNode(ctx, sinks)) == []
-    want = read("SELECT v FROM 'in/*' ORDER BY v // 30, v DESC")
+    want = read("SELECT v FROM 'in/*.parquet' ORDER BY v // 30, v DESC")
     listed = {name: Path(name, ".MANIFEST.txt").read_text().splitlines() for name in "abc"}
     assert read(f"FROM read_parquet({listed['a']})") == read(f"FROM read_parquet({listed['b']})") == want
     assert Path(listed["c"][0]).samefile("in/0.parquet") == (kind != "copy")
