@@ -27,15 +27,19 @@ test-shared: .venv/dev $(DATA)/tpch0.1
 	$(SHARED)/tools/check $(SHARED)/workloads/keys
 	$(SHARED)/tools/check $(SHARED)/workloads/tpch --tables $(DATA)/tpch0.1 --memory 2GiB --split -- --workers 2 --partitions 4
 	$(BIN)/python benchmarks/allocation.py $(SHARED)/tools/capped
+	$(BIN)/python benchmarks/python_memory.py $(SHARED)/tools/capped
 
 test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator --count 20000
 
-bench: .venv/dev $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
+bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
 	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.10
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 2
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
+	$(BIN)/python benchmarks/persist.py
+	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders
+	$(BIN)/python benchmarks/gray_sort.py $(SHARED)/tools/capped
 
 $(DATA)/tpch%: | .venv/dev
 	rm -rf $@.partial
@@ -50,4 +54,8 @@ $(DATA)/tpch%: | .venv/dev
 
 .venv/dev: .venv/base
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/bench: .venv/dev
+	$(BIN)/pip install --quiet --editable ".[bench]"
 	touch $@

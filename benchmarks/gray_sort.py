@@ -24,7 +24,9 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("capped", help="the watchdog")
 parser.add_argument("--gigabytes", default="5")
 parser.add_argument("--memory", default="1GiB")
-parser.add_argument("--peer-memory", default="750MiB", help="DuckDB's own setting, which must leave room under the limit")
+parser.add_argument(
+    "--peer-memory", default="750MiB", help="DuckDB's own setting, which must leave room under the limit"
+)
 arguments = parser.parse_args()
 
 

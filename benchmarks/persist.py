@@ -37,7 +37,12 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     numbers = np.arange(arguments.rows)
     frame, answers, ours, theirs = pd.DataFrame({"k": numbers % 10, "v": numbers}), [], [], []
-    options = {"threads_per_worker": 1, "memory_limit": MEMORY // WORKERS, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "threads_per_worker": 1,
+        "memory_limit": MEMORY // WORKERS,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     for _ in range(arguments.rounds):  # starting the workers is timed for neither
         with mp.Session(memory_limit=MEMORY, workers=WORKERS, threads_per_worker=1) as session:
             session.sql("SELECT 1").to_pandas()

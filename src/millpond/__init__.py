@@ -1,6 +1,6 @@
 """Millpond runs SQL, DataFrames and Python over data of any size inside a memory limit that holds.
 
-The names in `__all__` are the public surface; every submodule is private.
+The names in `__all__` are the public surface; so is `millpond.nodes`, and every other submodule is private.
 """
 
 from importlib import import_module
