@@ -2,9 +2,11 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import unquote
 
 from millpond.plan.expressions import Type
 from millpond.plan.sources.base import Inspector
@@ -15,6 +17,7 @@ from millpond.tasks import FileStamp, ToTypes
 
 #: Columns that every file reader offers without listing them.
 VIRTUAL = {"filename": "VARCHAR", "file_index": "UBIGINT", "file_row_number": "BIGINT"}
+_HIVE_KEY = re.compile(r"(?:^|(?<=/))([^/=?\n]+)=[^/=?\n]*(?=/)")
 
 
 def list_files(patterns: Sequence[str], suffix: str, inspector: Inspector) -> tuple[FileStamp, ...]:
@@ -77,9 +80,31 @@ class FileSet:
         more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
         return os.path.basename(self.files[0].path) + more
 
+    def flag(self, option: str) -> bool | None:
+        """None if it was not given."""
+        text = self.options.get(option)
+        return None if text is None else not re.search(r"(?i)\b(false|f|0|no)\b", text)
+
     @cached_property
-    def hive_keys(self) -> set[str]:
-        return {part.partition("=")[0] for part in os.path.dirname(self.files[0].path).split("/") if "=" in part}
+    def hive_fields(self) -> frozenset[str]:
+        """The fields that come from folders named `key=value`. DuckDB looks for them if all files have the same."""
+        keys = {frozenset(map(unquote, _HIVE_KEY.findall(file.path))) for file in self.files}
+        if self.flag("hive_partitioning") is False or len(keys) > 1:
+            return frozenset()
+        lowered = {key.lower() for key in keys.pop()}
+        return frozenset(field for field, name in self.names.items() if name.lower() in lowered)
+
+    @cached_property
+    def filename_field(self) -> str | None:
+        """The column that the `filename` option adds."""
+        named = re.search(r"'((?:[^']|'')*)'", self.options.get("filename", ""))
+        name = named[1].replace("''", "'") if named else "filename" if self.flag("filename") else None
+        return next((field for field, listed in self.names.items() if listed == name), None)
+
+    @cached_property
+    def path_fields(self) -> frozenset[str]:
+        """The columns that come from a file's path, not from what is in it."""
+        return self.hive_fields | ({self.filename_field} if self.filename_field else set())
 
     def spread(self, count: int) -> Sequence[FileStamp]:
         """Up to `count` files from all over the set."""

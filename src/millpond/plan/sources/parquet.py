@@ -172,7 +172,7 @@ class Parquet(Source):
         return self.shared.set.files[self.files.start : self.files.stop]
 
     @property
-    def _can_slice(self) -> bool:
+    def can_slice(self) -> bool:
         return not {"file_index", "file_row_number"} & {name.lower() for name, _ in self.shared.set.schema}
 
     def column(self, name: str) -> Column:
@@ -191,7 +191,7 @@ class Parquet(Source):
         return aliased(files.call, len(files.schema), fields, *tests)
 
     def divide(self, count: int) -> Sequence[Source]:
-        if count <= 1 or not self._can_slice:
+        if count <= 1 or not self.can_slice:
             return [self]
         sizes = [file.size for file in self.stamps]
         slices: list[Source] = []
@@ -200,6 +200,9 @@ class Parquet(Source):
             share = round(count * sizes[run.start] / max(1, sum(sizes)))
             slices += part._divide_file(share) if len(run) == 1 and share > 1 else [part]
         return slices
+
+    def of_files(self, run: range) -> Source | None:
+        return replace(self, files=self.files[run.start : run.stop]) if self.can_slice else None
 
     def _divide_file(self, count: int) -> Iterator[Source]:
         starts = self.shared.group_starts(self.files.start)
@@ -211,7 +214,7 @@ class Parquet(Source):
         return (replace(self, within=range(*pair)) for pair in itertools.pairwise([*cuts, rows.stop]))
 
     def sample(self, blocks: int, rows: int) -> Sequence[Source]:
-        if not self._can_slice:
+        if not self.can_slice:
             return [self]
         files = self.files[:: -(-len(self.files) // blocks)]
         slices: list[Source] = []

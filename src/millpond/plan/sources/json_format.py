@@ -1,0 +1,134 @@
+"""Reading part of a set of JSON files.
+
+DuckDB does not report the formats of times that it sniffed, nor how it maps records to columns. So a way to read the
+files without sniffing is used only once it has given the same first rows as the user's own call.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from millpond.errors import OutOfMemoryError, QueryError
+from millpond.plan.sources.files import reader_call
+from millpond.plan.sources.text_format import SET_OPTIONS, Reading, TextFormat
+from millpond.sizes import MiB
+from millpond.sqltext import identifier, literal, literal_struct
+from millpond.tasks import FileStamp
+
+# These only steer sniffing, and the next are passed on. With any other option, a part might be read otherwise.
+_SNIFFING = {
+    *("auto_detect", "columns", "sample_size", "maximum_sample_files", "maximum_depth", "union_by_name"),
+    *("field_appearance_threshold", "map_inference_threshold"),
+}
+_CARRIED = {"format", "records", "maximum_object_size"}
+_CARRIED |= {"dateformat", "date_format", "timestampformat", "timestamp_format"}
+_DATES = ("%Y-%m-%d", "%y-%m-%d", "%d-%m-%Y", "%d-%m-%y", "%m-%d-%Y", "%m-%d-%y")
+_TIMESTAMPS = (
+    *(f"%Y-%m-%d{between}%H:%M:%S{fraction}" for between in "T " for fraction in ("", ".%f")),
+    *(f"{date} %H:%M:%S" for date in _DATES[1:4]),
+    *(f"{date} %I:%M:%S %p" for date in _DATES[4:]),
+)
+_LOCAL_TIMESTAMP = re.compile(r"\bTIMESTAMP\b(?! WITH)")
+# As many as DuckDB sniffs.
+_COMPARED_ROWS = 20_480
+_CHECKED_FILES = 32
+
+
+class JsonFormat(TextFormat):
+    @cached_property
+    def _options(self) -> Mapping[str, str] | None:
+        """Those that read any of the files as the whole set is read; None if no such were found."""
+        if not set(self.set.options) <= _SNIFFING | _CARRIED | SET_OPTIONS:
+            return None
+        wanted = self._digest(Reading(self.set.call, self._by_name(self.set.names)))
+        if wanted is None:
+            return None
+        candidates = self._candidates()
+        matching = (o for o in candidates if self._digest(self._read(self.set.files, self.set.names, o)) == wanted)
+        found = next(matching, None)
+        # The first rows need not tell days from months, as when all are of the first of January.
+        if found is None or (found is not candidates[0] and next(matching, None)):
+            return None
+        if len(self.set.files) > 1:  # later files may write their times otherwise
+            heads = (self._read([file], self.set.names, found) for file in self.set.spread(_CHECKED_FILES))
+            if self._digest(*heads, rows=1) is None:
+                return None
+        return found
+
+    def _candidates(self) -> list[dict[str, str]]:
+        given = {n: value for n, value in self.set.options.items() if n in (_CARRIED | SET_OPTIONS) - _SNIFFING}
+        types = [self.set.types[field].name for field in self._listed]
+        named = {name.replace("_", "") for name in given}
+        is_sniffed = "columns" not in self.set.options
+        dates: list[dict[str, str]] = [{}]
+        timestamps: list[dict[str, str]] = [{}]
+        if is_sniffed and "dateformat" not in named and any(re.search(r"\bDATE\b", name) for name in types):
+            dates = [{"dateformat": literal(text)} for text in _DATES]
+        local = [name for name in types if _LOCAL_TIMESTAMP.search(name)]
+        if is_sniffed and "timestampformat" not in named and local:
+            # With no format a cast reads them, which must be checked, and so will not do inside a struct or list.
+            timestamps *= set(local) == {"TIMESTAMP"}
+            timestamps += [{"timestampformat": literal(text)} for text in _TIMESTAMPS]
+        return [given | date | timestamp for date, timestamp in itertools.product(dates, timestamps)]
+
+    def _digest(self, *readings: Reading, rows: int = _COMPARED_ROWS) -> tuple[int, int] | None:
+        """Of the first rows of each; None if they cannot be read so."""
+        heads = " UNION ALL ".join(
+            f"(SELECT hash({', '.join(r.values.values())}) AS h FROM {r.table} AS source LIMIT {rows})"
+            for r in readings
+        )
+        try:
+            ((count, total),) = self.set.inspector.ask(f"SELECT count(*), sum(h) FROM ({heads})")
+        except (QueryError, OutOfMemoryError):
+            return None
+        return count, total
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        return [field for field in self.set.names if field not in self.set.path_fields]
+
+    @property
+    def can_slice(self) -> bool:
+        return self._options is not None
+
+    def marks(self, file: FileStamp) -> tuple[str, str, str] | None:
+        with open(file.path, "rb") as data:
+            line = data.readline(MiB).strip()
+        is_lines = line.startswith(b"{") and line.endswith(b"}")
+        return ("", "", "") if is_lines and "unstructured" not in self.set.options.get("format", "") else None
+
+    def read_files(self, files: Sequence[FileStamp], fields: Collection[str]) -> Reading:
+        assert self._options is not None
+        return self._read(files, fields, self._options)
+
+    def read_range(self, file: FileStamp, copy: str, fields: Collection[str], *, is_start: bool) -> Reading:
+        assert self._options is not None
+        options = {name: value for name, value in self._options.items() if name not in SET_OPTIONS}
+        options |= {"columns": self._columns(options), "format": "'newline_delimited'", "hive_partitioning": "false"}
+        return Reading(reader_call(self.set.function, copy, options), self._values(fields, options))
+
+    def _read(self, files: Sequence[FileStamp], fields: Collection[str], options: Mapping[str, str]) -> Reading:
+        table = self._files_call(files, {**options, "columns": self._columns(options)})
+        return Reading(table, self._values(fields, options))
+
+    def _checked(self, options: Mapping[str, str]) -> set[str]:
+        """The fields that are read as text, since a cast would drop a time zone that DuckDB's own formats refuse."""
+        if "columns" in self.set.options or {"timestampformat", "timestamp_format"} & set(options):
+            return set()
+        return {field for field in self._listed if self.set.types[field].name == "TIMESTAMP"}
+
+    def _columns(self, options: Mapping[str, str]) -> str:
+        files, checked = self.set, self._checked(options)
+        return literal_struct(
+            (files.names[f], "VARCHAR" if f in checked else files.types[f].name) for f in self._listed
+        )
+
+    def _values(self, fields: Collection[str], options: Mapping[str, str]) -> dict[str, str]:
+        values = self._by_name(fields)
+        for field in self._checked(options) & set(fields):
+            text, name = values[field], identifier(self.set.names[field])
+            problem = literal(f"key {name} of {self.set.files[0].path} looked like TIMESTAMP, but later has a zone: ")
+            has_zone = f"strlen({text}) > 19 AND regexp_matches({text}, ':[\\d.]+ ?[-+]\\d')"
+            values[field] = f"CASE WHEN {has_zone} THEN error({problem} || {text}) ELSE CAST({text} AS TIMESTAMP) END"
+        return values

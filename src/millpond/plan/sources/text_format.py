@@ -1,0 +1,60 @@
+"""How to read part of a set of text files just as DuckDB reads the whole. Left alone, it would sniff each part anew."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from millpond.plan.sources.files import FileSet, path_list, reader_call
+from millpond.sqltext import identifier, literal_struct
+from millpond.tasks import FileStamp
+
+COMPRESSED = (".gz", ".zst")
+#: Options about the set of files rather than what is in each.
+SET_OPTIONS = {"filename", "union_by_name", "hive_partitioning", "hive_types", "hive_types_autocast"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A call of a reader, and SQL over it, as `source`, for each field that it has."""
+
+    table: str
+    values: Mapping[str, str]
+
+
+class TextFormat(ABC):
+    def __init__(self, files: FileSet) -> None:
+        self.set = files
+
+    @property
+    def guarded(self) -> frozenset[str]:
+        """The fields that are read more strictly than DuckDB would, even when the scan is whole."""
+        return frozenset()
+
+    @property
+    @abstractmethod
+    def can_slice(self) -> bool:
+        """Whether some of the files can be read without the others."""
+
+    @abstractmethod
+    def marks(self, file: FileStamp) -> tuple[str, str, str] | None:
+        """The delimiter, quote and escape that tell where records start; None if the file cannot be cut."""
+
+    @abstractmethod
+    def read_files(self, files: Sequence[FileStamp], fields: Collection[str]) -> Reading: ...
+
+    @abstractmethod
+    def read_range(self, file: FileStamp, copy: str, fields: Collection[str], *, is_start: bool) -> Reading:
+        """`copy` is SQL for the path of a copy of some of the file's records."""
+
+    def _files_call(self, files: Sequence[FileStamp], options: Mapping[str, str]) -> str:
+        """Whether there are Hive folders, and their types, are as for the whole set."""
+        hive = {self.set.names[field]: self.set.types[field].name for field in self.set.hive_fields}
+        frozen = {name: value for name, value in options.items() if not name.startswith("hive_")}
+        frozen |= {"hive_partitioning": str(bool(hive))} | (
+            {"hive_types": literal_struct(hive.items())} if hive else {}
+        )
+        return reader_call(self.set.function, path_list(files), frozen)
+
+    def _by_name(self, fields: Collection[str]) -> dict[str, str]:
+        """Later files may order their columns otherwise."""
+        return {field: f"source.{identifier(self.set.names.get(field, field))}" for field in fields}
