@@ -41,6 +41,8 @@ _FRAMES = [
     "ROWS BETWEEN 1 FOLLOWING AND 4 FOLLOWING",
     "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING",
     "ROWS BETWEEN UNBOUNDED PRECEDING AND 2 FOLLOWING",
+    "ROWS BETWEEN 2 PRECEDING AND UNBOUNDED FOLLOWING",
+    "ROWS BETWEEN 3 FOLLOWING AND UNBOUNDED FOLLOWING",
     "ROWS BETWEEN 2 PRECEDING AND 2 FOLLOWING EXCLUDE CURRENT ROW",
     "",
 ]
@@ -52,6 +54,13 @@ _PEER_FRAMES = [
     "RANGE BETWEEN CURRENT ROW AND CURRENT ROW",
     "GROUPS BETWEEN 1 PRECEDING AND CURRENT ROW",
     "GROUPS UNBOUNDED PRECEDING",
+    "GROUPS BETWEEN 2 PRECEDING AND 1 FOLLOWING EXCLUDE GROUP",
+    "GROUPS BETWEEN 1 FOLLOWING AND 3 FOLLOWING",
+    "GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING",
+    "RANGE BETWEEN UNBOUNDED PRECEDING AND 2 PRECEDING",
+    "RANGE BETWEEN UNBOUNDED PRECEDING AND 1 FOLLOWING",
+    "RANGE BETWEEN 2 PRECEDING AND UNBOUNDED FOLLOWING",
+    "RANGE BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING",
 ]
 
 
@@ -79,7 +88,10 @@ class _Generator:
 
     def order(self, alias="t", unique=True):
         keys = self.some(lambda: self.key(alias, hidden=True), 2) + [f"{alias}.id"] * unique
-        return ", ".join(key + self.pick(["", " DESC"]) + self.pick(["", " NULLS FIRST"]) for key in keys)
+        return ", ".join(key + self.direction() for key in keys)
+
+    def direction(self):
+        return self.pick(["", " DESC"]) + self.pick(["", " NULLS FIRST"])
 
     def table(self, depth=1):
         """Something with the tables' columns, whose `id` is still unique."""
@@ -144,6 +156,17 @@ class _Generator:
     def window_call(self, partition):
         number, anything = self.of(_NUMBERS), self.of(_ANY)
         running = f"{self.pick(['sum', 'avg', 'min', 'max', 'count'])}({number})"
+        if self.maybe(0.35):
+            running = self.pick(
+                [
+                    f"{self.pick(['stddev', 'var_pop', 'fsum'])}({number})",
+                    f"{self.pick(['covar_pop', 'regr_count'])}({number}, t.x)",
+                    f"{self.pick(['arg_min', 'arg_max_null'])}({anything}, t.id)",
+                    f"avg({self.of(['{t}.d::TIMESTAMP', 'to_hours({t}.n)'])})",
+                    f"count(DISTINCT {self.key(hidden=True)})",
+                    f"{self.pick(['sum', 'avg'])}(DISTINCT {number})",
+                ]
+            )
         running += f" FILTER ({self.of(_TESTS)})" * self.maybe(0.15)
         nulls = self.pick(["", " IGNORE NULLS"])
         call, rest = self.pick(
@@ -152,7 +175,7 @@ class _Generator:
                 (self.pick(["rank()", "dense_rank()", "percent_rank()", "cume_dist()"]), f"ORDER BY {self.order(unique=False)}"),
                 (f"{self.pick(['lag', 'lead'])}({anything}, {self.pick([1, 2, 45, -1])}{nulls})", f"ORDER BY {self.order()}"),
                 (running, f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
-                (running, f"ORDER BY {self.of(_NUMBERS)}{self.pick(['', ' DESC'])} {self.pick(_PEER_FRAMES)}"),
+                (running, f"ORDER BY {self.of(_NUMBERS)}{self.direction()} {self.pick(_PEER_FRAMES)}"),
                 (self.pick([running, f"median({number})", f"count(DISTINCT {anything})"]), ""),
                 (f"{self.pick(['first', 'last'])}_value({anything}{nulls})", f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
                 (f"nth_value({anything}, 3{nulls})", f"ORDER BY {self.order()} {self.pick(_FRAMES)}"),
@@ -163,7 +186,9 @@ class _Generator:
 
     def query(self):
         kinds = [self.aggregate, self.window, self.join] * 3 + [self.subquery, self.sort] * 2
-        kind = self.pick([*kinds, self.sets, self.asof, self.explode, self.shared, self.distinct, self.pivot])
+        kind = self.pick(
+            [*kinds, self.sets, self.asof, self.explode, self.shared, self.distinct, self.pivot, self.sample]
+        )
         return kind(), kind == self.sort
 
     def aggregate(self):
@@ -214,12 +239,25 @@ class _Generator:
             return f"FROM {self.pick(WEIGHTED_NAMES)} t WHERE {self.of(_TESTS)} {limit}"
         if self.maybe(0.25):  # ties cannot be seen where only the key is shown
             return f"SELECT {self.of(_ORDERED)} FROM {self.table()} t ORDER BY 1 {self.pick(['', 'DESC'])} {limit}"
-        return f"FROM {self.table()} t ORDER BY {self.order()} {limit}"
+        shown = "id, repeat(s, 40), md5(s)" if self.maybe(0.2) else "*"  # wide columns are computed last
+        return f"SELECT {shown} FROM {self.table()} t ORDER BY {self.order()} {limit}"
 
     def sets(self):
-        families = self.some(lambda: self.pick(_KEYS), 2)
+        families, is_collated = self.some(lambda: self.pick(_KEYS), 2), self.maybe(0.35)
+        if is_collated:
+            families = [["{t}.s COLLATE NOCASE", "upper({t}.s) COLLATE NOCASE", "{t}.s"], *families[1:]]
         sides = (f"SELECT {', '.join(self.of(f) for f in families)} FROM {self.table()} t" for _ in range(2))
-        return f" {self.pick(['UNION', 'EXCEPT', 'INTERSECT'])}{self.pick(['', ' ALL'])} ".join(sides)
+        rows = f" {self.pick(['UNION', 'EXCEPT', 'INTERSECT'])}{self.pick(['', ' ALL'])} ".join(sides)
+        return f"SELECT * REPLACE (lower(s) AS s) FROM ({rows}) AS r(s)" if is_collated else rows
+
+    def sample(self):
+        """Which rows are drawn is open, but not how many, nor that none is drawn twice or made up."""
+        size = self.pick([f"reservoir({n})" for n in (0, 7, 100, "30%")] + ["bernoulli(100%)", "system(0%)"])
+        seed, rows = self.pick(["", " REPEATABLE (7)"]), self.table()
+        return (
+            f"WITH w AS MATERIALIZED (FROM {rows} USING SAMPLE {size}{seed}) SELECT count(*), count(DISTINCT t.id), "
+            f"(SELECT count(*) FROM w SEMI JOIN {rows} u ON w.id = u.id AND w.s IS NOT DISTINCT FROM u.s) FROM w t"
+        )
 
     def asof(self):
         time, key = self.pick(["n", "d", "x", "c"]), self.pick(["k", "s", "b", None])
@@ -258,5 +296,8 @@ class _Generator:
         return f"SELECT DISTINCT ON ({self.key(hidden=True)}) id, l FROM {self.table()} t ORDER BY {self.order()}"
 
     def pivot(self):
-        on, using = self.pick(["k", "b", "k, b", "n % 3"]), self.pick(["sum(m)", "count(*)", "max(s), avg(x)"])
+        on, using = (
+            self.pick(["k", "b", "k, b", "n % 3", "n % 12"]),
+            self.pick(["sum(m)", "count(*)", "max(s), avg(x)"]),
+        )
         return f"PIVOT {self.table()} ON {on} USING {using} GROUP BY {self.pick(['s', 'c', 'd'])}"

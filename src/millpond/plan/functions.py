@@ -26,8 +26,11 @@ ALIASES = {
 MERGED_BY = {
     **{name: name for name in ("min", "max", "sum", "product", "any_value")},
     **{name: name for name in ("bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")},
-    **dict.fromkeys(("count", "count_star", "count_if", "sum_no_overflow"), "sum"),
+    **dict.fromkeys(("count", "count_star", "count_if", "regr_count", "sum_no_overflow"), "sum"),
 }
+
+#: Aggregates that give 0 for no rows, where all others give NULL.
+COUNTS = frozenset({"count", "count_star", "regr_count", "approx_count_distinct"})
 
 PICKS = frozenset(
     f"arg_{end}{nulls}" for end in ("min", "max") for nulls in ("", "_null", "_nulls_last")
@@ -42,6 +45,12 @@ EXPORTS_STATE = (PICKS - {"any_value"}) | {
 }
 
 QUANTILES = frozenset({"median", "quantile_disc", "quantile_cont", "mad"})
+
+#: Aggregates to which a row whose first argument is NULL is no row at all.
+IGNORES_NULLS = QUANTILES | {
+    *("count", "count_if", "sum", "avg", "min", "max", "product", "any_value", "string_agg", "bool_and", "bool_or"),
+    *("stddev_samp", "stddev_pop", "var_samp", "var_pop", "approx_count_distinct", "approx_quantile"),
+}
 
 #: Aggregates that keep every input value.
 KEEPS_ALL = QUANTILES | {"list", "string_agg", "mode", "entropy", "histogram", "variant_group_object", "lttb"}

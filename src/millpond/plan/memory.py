@@ -150,7 +150,10 @@ def _aggregate(op: Aggregate, below: Shape) -> Need:
     groups = shape(op).rows
     copies = min(below.rows * len(op.sets or [()]), groups * _THREAD_COPIES)
     need = Need(copies * (below.width(op.keys) + _HASH_ROW), leak(op))
-    return sum((_call(call, op, below, copies) for call in op.calls.values()), need)
+    need = sum((_call(call, op, below, copies) for call in op.calls.values()), need)
+    # Past half of its limit DuckDB starts to spill, and writes twenty times the state of grouped quantiles to do so.
+    is_touchy = op.keys and any(call.function in QUANTILES for call in op.calls.values())
+    return need + Need(need.state) if is_touchy else need
 
 
 def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> Need:

@@ -50,7 +50,7 @@ def read_plan(exported: str, around: Surroundings) -> Plan:
         raise NotUnderstood("a query on the catalog")  # its plan holds object ids, which differ in every task
     root = syntax.parse(exported)
     has_collations = around.has_collations or bool(re.search(r'COLLATE\s+(?!\s|C\b|"binary")', exported))
-    op, columns = _Reader(around, has_collations).query(root, {})
+    op, columns = _Reader(around).query(root, {})
     names = tuple(item["alias"] for item in _first_select(root)["select_list"])
     return Plan(prune(op, list(dict.fromkeys(columns))), tuple(columns), names, has_collations)
 
@@ -63,8 +63,8 @@ def typed_nulls(exported: str) -> list[str | None]:
 
 
 class _Reader:
-    def __init__(self, around: Surroundings, has_collations: bool) -> None:
-        self._around, self._functions, self._has_collations = around, around.functions, has_collations
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._functions = around, around.functions
 
     def query(self, node: Node, tables: _Tables) -> _Relation:
         try:
@@ -90,8 +90,6 @@ class _Reader:
         kind, keeps_duplicates = node["setop_type"], node["setop_all"]
         if node["modifiers"] or kind not in ("UNION", "EXCEPT", "INTERSECT"):
             raise NotUnderstood("an unusual set operation")
-        if self._has_collations and not (kind == "UNION" and keeps_duplicates):
-            raise NotUnderstood("a set operation on collated strings")
         read = [self.query(child, tables) for child in node["children"]]
         names = [fresh() for _ in read[0][1]]
         parts = [_renamed(relation, names) for relation in read]

@@ -6,6 +6,8 @@ from typing import Literal
 
 from millpond.plan.duck.dialect import Functions
 from millpond.plan.duck.expressions import Scope, arguments, identity, resolve, rewrite, to_expr
+from millpond.plan.duck.filtered_calls import without_filters
+from millpond.plan.duck.samples import sampled
 from millpond.plan.duck.syntax import Node, NotUnderstood, column_node, descendants
 from millpond.plan.expressions import Expr, column, fresh
 from millpond.plan.functions import ALIASES
@@ -67,7 +69,7 @@ class Columns:
 def read_select(node: Node, op: Op, scope: Scope, functions: Functions) -> tuple[Op, list[str]]:
     """The operators of a SELECT over `op`, and its output columns in order."""
     if node.get("sample"):
-        raise NotUnderstood("a sample")
+        op = sampled(op, list(dict.fromkeys(scope.values())), node["sample"])
     if node.get("qualify") or node.get("having") or node["aggregate_handling"] != "STANDARD_HANDLING":
         raise NotUnderstood("a clause that DuckDB usually plans away")
     if node.get("where_clause"):
@@ -150,7 +152,8 @@ def _aggregate(op: Op, rest: Node, groups: list[Node], sets: list[list[int]], fu
     keys = tuple(dict.fromkeys(names))
     named_sets = tuple(tuple(dict.fromkeys(names[index] for index in members)) for members in sets)
     is_plain = len(named_sets) <= 1 and not groupings and all(set(members) == set(keys) for members in named_sets)
-    return Aggregate(columns.onto(op), keys, calls, None if is_plain else named_sets, groupings), rest
+    aggregate = Aggregate(columns.onto(op), keys, calls, None if is_plain else named_sets, groupings)
+    return without_filters(aggregate), rest
 
 
 def _call(node: Node, orders: list[Node], only: Node | None, columns: Columns, frame: Frame | None = None) -> Call:

@@ -13,7 +13,7 @@ from millpond.plan.split.clustering import KeyRanges
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.orientation import oriented
-from millpond.plan.split.partitioning import ByHash, Side, bucket_count, prefers_rescan
+from millpond.plan.split.partitioning import ByHash, Side, bucket_count, own_buckets, prefers_rescan
 from millpond.plan.split.region import Keys, Region, region
 from millpond.plan.split.sampling import KeySample, sample_keys
 
@@ -66,6 +66,8 @@ def _ranges(cuts: list[Region], count: int) -> KeyRanges | None:
 
 
 def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op], Op] | None) -> list[Op]:
+    if pieces := _from_own_buckets(chosen, goal):
+        return pieces
     hashes = _hashes(context, chosen)
     hot: list[tuple[int, float]] = []
     count = goal.count(chosen.op, chosen.state)
@@ -80,10 +82,13 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
         count = 1 if hot and goal.holds(chosen.state * cold, 0.5) else max(measured, count * bool(goal.failures))
     cuts = chosen.cuts()
     shuffles = [not prefers_rescan(cut.op, count + len(hot), goal) for cut in cuts]
-    plain = bucket_count(count, goal) if any(shuffles) else count
+    need = plan_need(chosen.op)
+    # State that cannot spill fails where it was underestimated, and finer buckets then spare a second shuffle.
+    finer = 2 if need.pinned > need.state / 3 and not goal.forced else 1
+    plain = bucket_count(count * finer, goal) if any(shuffles) else count
     partitioner = ByHash(plain, next(context.seeds), tuple(value for value, _ in hot))
     shares = [(1 - sum(share for _, share in hot)) / plain] * plain + [share for _, share in hot]
-    sides = [Side(cut.op, key_hash, partitioner) for cut, key_hash in zip(cuts, hashes, strict=True)]
+    sides = [Side(cut.op, key_hash, partitioner, cut.keys) for cut, key_hash in zip(cuts, hashes, strict=True)]
     buckets = [range(n, n + 1) for n in range(plain)]
     if any(shuffles):
         inputs = [s.shuffle(context, goal) if due else c.op for s, c, due in zip(sides, cuts, shuffles, strict=True)]
@@ -99,11 +104,19 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
     return pieces
 
 
+def _from_own_buckets(chosen: Region, goal: Goal) -> list[Op]:
+    """The buckets of the shuffle that made this piece, if each of them fits."""
+    pieces = [oriented(chosen.over(inputs)) for inputs in own_buckets([(cut.op, cut.keys) for cut in chosen.cuts()])]
+    return pieces if len(pieces) > 1 and all(map(goal.fits, pieces)) else []
+
+
 def _hashes(context: Context, chosen: Region) -> list[str]:
     """For each cut, the hash of its keys. DuckDB's plans cast both sides of a comparison to one type."""
 
     def hashed(cut: Region) -> str:
         types = context.types(cut.op) if context.has_collations else {}
+        if types and len(chosen.cuts()) == 1:  # a hash follows its argument's collation, as grouping does
+            return f"hash({', '.join(types[key].cast(key) for key in cut.keys)})"
         # DuckDB has applied any collation to the key already, and on one side perhaps once more than on the other.
         values = (f"{key} COLLATE C" if key in types and types[key].name == "VARCHAR" else key for key in cut.keys)
         return f"hash({', '.join(values)})"

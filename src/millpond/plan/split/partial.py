@@ -4,12 +4,43 @@ Before: avg(x), count(*) by k. After: finalize(combine(state)), sum(n) by k, ove
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from millpond.plan.expressions import Expr, Type, column, fresh, sql
-from millpond.plan.functions import MERGED_BY
-from millpond.plan.operators import Aggregate, Call, Op, Project, call
+from millpond.plan.functions import COUNTS, MERGED_BY
+from millpond.plan.operators import Aggregate, Call, Frame, Op, Project, SortKey, Window, call, extend, select
 from millpond.plan.split.context import Context
+
+
+@dataclass(frozen=True)
+class State:
+    """An aggregate's state. It travels as an ordinary struct: Arrow drops its type, and can crash on some."""
+
+    #: Gives the struct for a group.
+    exporting: Call
+    #: SQL that has the state's own type.
+    example: str
+
+    def restored(self, name: str) -> Expr:
+        return Expr("state", (column(name),), self.example, lambda: f"cast_to_type({name}, {self.example})")
+
+    def combining(self, name: str) -> Call:
+        return Call("combine_aggr", (self.restored(name),))
+
+
+def states_of(context: Context, rows: Op, calls: Mapping[str, Call]) -> dict[str, State]:
+    if not calls:
+        return {}
+    exported = {name: replace(c, order=(), frame=None, around=("", " EXPORT_STATE")) for name, c in calls.items()}
+    structs, inputs = context.types(Aggregate(rows, (), exported)), context.types(rows)
+
+    def state(name: str, c: Call) -> State:
+        args = ", ".join(_typed_null(arg, inputs) for arg in c.args)
+        example = f'(SELECT system.main."{c.function}"({args}) EXPORT_STATE)'
+        as_struct = "CAST(", f" EXPORT_STATE AS {structs[name].name})"
+        return State(replace(c, around=as_struct), example)
+
+    return {name: state(name, c) for name, c in exported.items()}
 
 
 class TwoPhases:
@@ -24,33 +55,31 @@ class TwoPhases:
             for name, c in op.calls.items()
             if c.function in MERGED_BY
         }
-        if states := {name: c for name, c in op.calls.items() if c.function not in MERGED_BY}:
-            self._through_states(context, states)
+        by_state = {name: c for name, c in op.calls.items() if c.function not in MERGED_BY}
+        self._states = states_of(context, op.child, by_state)
+        for name, state in self._states.items():
+            self._partial_calls[self._names[name]] = state.exporting
+            self._merging_calls[name] = replace(state.combining(self._names[name]), around=("finalize(", ")"))
 
-    def _through_states(self, context: Context, calls: Mapping[str, Call]) -> None:
-        """States travel as ordinary structs: Arrow drops their type, and can crash on some."""
-        exported = {name: replace(c, order=(), around=("", " EXPORT_STATE")) for name, c in calls.items()}
-        structs, inputs = context.types(Aggregate(self._op.child, (), exported)), context.types(self._op.child)
-        for name, c in calls.items():
-            state = self._names[name]
-            as_struct = "CAST(", f" EXPORT_STATE AS {structs[name].name})"
-            self._partial_calls[state] = replace(c, order=(), around=as_struct)
-            args = ", ".join(_typed_null(arg, inputs) for arg in c.args)
-            as_state = sql(f'cast_to_type({state}, (SELECT system.main."{c.function}"({args}) EXPORT_STATE))')
-            self._merging_calls[name] = Call("combine_aggr", (as_state,), around=("finalize(", ")"))
-
-    def partial(self, rows: Op) -> Op:
+    def partial(self, rows: Op) -> Aggregate:
         return replace(self._op, child=rows, calls=self._partial_calls, is_partial=True)
 
     def merge(self, partials: Op, keys: tuple[str, ...]) -> Aggregate:
         """`keys` may be fewer than the aggregate's own."""
         return Aggregate(partials, keys, {name: self._merging_calls[name] for name in self._op.calls})
 
+    def merge_within(self, partials: Op, order: tuple[SortKey, ...], frame: Frame) -> Op:
+        """For each group, the merge of the groups in a window's frame around it."""
+        names = {name: fresh() if name in self._states else name for name in self._op.calls}
+        calls = {names[name]: replace(c, frame=frame, around=("", "")) for name, c in self._merging_calls.items()}
+        results = {name: sql(f"finalize({state.restored(names[name]).sql})") for name, state in self._states.items()}
+        return select(extend(Window(partials, (), order, calls), results), self._op.columns)
+
     def finish(self, merged: Op) -> Op:
         def result(name: str) -> Expr:
             if name in self._op.keys:
                 return column(name)
-            is_count = self._op.calls[name].function in ("count", "count_star")  # of no partial results, too
+            is_count = self._op.calls[name].function in COUNTS  # of no partial results, too
             return sql(self._types[name].cast(f"coalesce({name}, 0)" if is_count else name))
 
         return Project(merged, {name: result(name) for name in merged.columns})

@@ -8,8 +8,10 @@ from millpond.plan.expressions import fresh, sql
 from millpond.plan.operators import Op, Scan, extend, select, where
 from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
+from millpond.plan.sources.stored import Stored
 from millpond.plan.split.context import Buckets, Context, stored_source
 from millpond.plan.split.goal import Goal, scanned_bytes
+from millpond.plan.split.late_columns import layers, narrowest, replaced
 
 #: A shuffle makes more buckets than pieces, so that pieces can be put together from their real sizes.
 BUCKETS_PER_PIECE = 3
@@ -84,35 +86,74 @@ class ByRange(Partitioner):
         return f"{above} OR {key} IS NULL"
 
 
+@dataclass(frozen=True, eq=False)
+class Bucketed(Stored):
+    """Rows shuffled by a hash of `keys`. A piece made of several buckets can be cut again without another shuffle."""
+
+    keys: tuple[str, ...]
+    partitioner: Partitioner
+
+
+def own_buckets(inputs: Sequence[tuple[Op, Sequence[str]]]) -> list[list[Op]]:
+    """The inputs bucket by bucket, if all are the same run of buckets of one shuffle by their keys; else nothing."""
+    scans, runs = [], set()
+    for op, keys in inputs:
+        scan = layers(op, keys)[-1]
+        if not isinstance(scan, Scan) or not isinstance(source := scan.source, Bucketed):
+            return []
+        if source.keys != tuple(scan.fields[key] for key in keys) or not all(part.is_whole for part in source.parts):
+            return []
+        scans.append((op, scan, source))
+        runs |= {(source.partitioner, part.buckets) for part in source.parts}
+    if len(runs) != 1:
+        return []
+    ((_, run),) = runs
+    return [
+        [replaced(op, scan, replace(scan, source=source.in_buckets(range(n, n + 1)))) for op, scan, source in scans]
+        for n in run
+    ]
+
+
 class Side:
     """One input of a split operator, ready to give the rows of any run of buckets."""
 
-    def __init__(self, op: Op, key: str, partitioner: Partitioner) -> None:
-        """`key` is SQL over the columns of `op`."""
-        self._columns, self._partitioner = op.columns, partitioner
-        self._key = key if key in op.columns else fresh()
-        self._op = op if key in op.columns else extend(op, {self._key: sql(key)})
-        self.shuffled: Scan | None = None
+    def __init__(self, op: Op, key: str, partitioner: Partitioner, hashed: tuple[str, ...] = ()) -> None:
+        """`key` is SQL over the columns of `op`. If it is a hash of some, `hashed` names them."""
+        self._op, self._key, self._partitioner, self._hashed = op, key, partitioner, hashed
+        #: What is shuffled: `op`, or its input if that is far narrower, as it is under a pivot's tests.
+        self._sent = op
+        self._shuffled: Scan | None = None
 
-    def shuffle(self, context: Context, goal: Goal) -> Scan:
-        name = fresh()
-        routed = extend(self._op, {name: sql(f"CAST({self._partitioner.bucket(self._key)} AS USMALLINT)", "hash")})
-        buckets = Buckets(name, self._partitioner.count)
-        self.shuffled = context.store(select(routed, [*self._columns, name]), goal, buckets)
-        return self.shuffled
+    def shuffle(self, context: Context, goal: Goal) -> Op:
+        if self._hashed and not goal.failures:  # after a failure, the shuffle is to measure what is computed
+            self._sent = narrowest(self._op, self._hashed)
+        (rows, key), name = self._keyed(self._sent), fresh()
+        routed = extend(rows, {name: sql(f"CAST({self._partitioner.bucket(key)} AS USMALLINT)", "hash")})
+        scan = context.store(select(routed, [*self._sent.columns, name]), goal, Buckets(name, self._partitioner.count))
+        if self._hashed:
+            plain = stored_source(scan)
+            scan = replace(
+                scan, source=Bucketed(plain.parts, plain.types, plain.columns, self._hashed, self._partitioner)
+            )
+        self._shuffled = scan
+        return replaced(self._op, self._sent, scan)
 
     def take(self, buckets: range, share: float) -> Op:
         """`share` is the part of the rows expected in these buckets; a shuffle has counted them instead."""
-        if self.shuffled:
-            return replace(self.shuffled, source=stored_source(self.shuffled).in_buckets(buckets))
-        return select(where(self._op, self._partitioner.within(self._key, buckets), share), self._columns)
+        if scan := self._shuffled:
+            return replaced(self._op, self._sent, replace(scan, source=stored_source(scan).in_buckets(buckets)))
+        rows, key = self._keyed(self._op)
+        return select(where(rows, self._partitioner.within(key, buckets), share), self._op.columns)
 
     def weights(self, shares: Sequence[float]) -> list[float]:
         """The bytes in each bucket."""
-        if self.shuffled:
-            width = shape(self.shuffled).width() + 1
-            return [rows * width for rows in stored_source(self.shuffled).bucket_rows()]
+        if scan := self._shuffled:
+            width = shape(replaced(self._op, self._sent, scan)).width() + 1
+            return [rows * width for rows in stored_source(scan).bucket_rows()]
         return [share * shape(self._op).bytes for share in shares]
+
+    def _keyed(self, op: Op) -> tuple[Op, str]:
+        return (op, self._key) if self._key in op.columns else (extend(op, {(name := fresh()): sql(self._key)}), name)
 
 
 def prefers_rescan(op: Op, passes: int, goal: Goal) -> bool:

@@ -7,11 +7,14 @@ from millpond.plan.operators import Limit, Op, Sort
 from millpond.plan.repeatable import pipeline_scan
 from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.late_columns import narrowest, replaced
 from millpond.plan.split.ranges import by_range
 
 
 def split_sort(context: Context, op: Sort, goal: Goal) -> list[Op]:
     """Sort each range by itself. One in which all rows tie needs no sorting, however large it is."""
+    if (narrow := narrowest(op.child, [key.column for key in op.keys])) is not op.child:
+        return context.divide(replaced(op.child, narrow, op.with_inputs(narrow)), goal)
     if not goal.forced and pipeline_scan(op.child) is None:
         op = op.with_inputs(context.store(op.child, goal))
         if goal.is_met_by(op):

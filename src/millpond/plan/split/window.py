@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from millpond.plan.operators import Call, Op, SortKey, Whole, Window, select
 from millpond.plan.prune import prune
-from millpond.plan.split import window_carry, window_overlap, window_total
+from millpond.plan.split import window_carry, window_overlap, window_rewrites, window_total
 from millpond.plan.split.aggregate import has_one_key
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.keyed import by_key
 from millpond.plan.split.window_ranges import sees_ties
 
-_ALGORITHMS = (window_total, window_carry, window_overlap)
+_ALGORITHMS = (window_total, window_carry, window_overlap, window_rewrites)
 
 
 def split_window(context: Context, op: Window, goal: Goal) -> list[Op]:

@@ -1,22 +1,24 @@
 """Ranks and running aggregates over one huge partition: each range computes its own, and adds what came before.
 
 Before: sum(x) OVER (ORDER BY t ROWS UNBOUNDED PRECEDING). After, for each range of t: the same within the range,
-plus the sum of the earlier ranges' totals.
+plus the sum of the earlier ranges' totals. What has no such sum, like stddev, combines DuckDB's aggregate states.
 """
 
 from dataclasses import replace
 
-from millpond.plan.expressions import Expr, fresh, sql
-from millpond.plan.functions import MERGED_BY
-from millpond.plan.operators import Aggregate, Bound, Call, Frame, Join, Op, Whole, Window, call, extend
+from millpond.plan.expressions import Expr, column, fresh, sql
+from millpond.plan.functions import EXPORTS_STATE, MERGED_BY, is_mergeable
+from millpond.plan.operators import Aggregate, Bound, Call, Frame, Join, JoinKey, Op, Window, call, extend, select
 from millpond.plan.prune import prune
-from millpond.plan.split.context import Context
+from millpond.plan.shapes import shape
+from millpond.plan.split.context import Context, with_position
 from millpond.plan.split.goal import Goal
-from millpond.plan.split.window_ranges import RANKS, Stretch, stretches
+from millpond.plan.split.partial import State, states_of
+from millpond.plan.split.window_ranges import RANKS, Stretch, stretches, windows
 
 # How a range's own running value `{0}` takes in the carried one `{1}`; either is NULL if it has seen no value.
 _COMBINED = {
-    **dict.fromkeys(("count", "count_star", "count_if", "sum"), "coalesce({0} + {1}, {0}, {1})"),
+    **dict.fromkeys(("count", "count_star", "count_if", "regr_count", "sum"), "coalesce({0} + {1}, {0}, {1})"),
     **dict.fromkeys(("min", "bool_and"), "least({0}, {1})"),
     **dict.fromkeys(("max", "bool_or"), "greatest({0}, {1})"),
     "product": "coalesce({0} * {1}, {0}, {1})",
@@ -24,6 +26,10 @@ _COMBINED = {
     "bit_or": "coalesce({0} | {1}, {0}, {1})",
     "bit_xor": "coalesce(xor({0}, {1}), {0}, {1})",
 }
+_BY_STATE = EXPORTS_STATE - {"first", "last"} | {"combine_aggr"}
+# What a state for each row costs, with its grouping, sorting and joining. Sketches take far more than other states.
+_STATE_BYTES = 320
+_SKETCH_BYTES = 4096
 _THROUGH_PEERS = Frame("RANGE", Bound("unbounded"), Bound("current"))
 
 
@@ -34,22 +40,35 @@ def kind(op: Window, function: Call) -> bool:
     if function.function == "ntile":
         return not function.order and (function.args[0].integer or 0) > 0
     is_running = frame is not None and {frame.start.kind, frame.end.kind} == {"unbounded", "current"}
-    is_plain = frame is not None and not frame.exclude and not function.distinct and len(function.args) <= 1
-    return is_running and is_plain and function.function in (*_COMBINED, "avg")
+    is_plain = frame is not None and not frame.exclude and (is_mergeable(function) or _is_combining(function))
+    return is_running and is_plain and function.function in (*_COMBINED, *_BY_STATE)
 
 
 def split(context: Context, op: Window, goal: Goal) -> list[Op]:
     types = context.types(op)
-    if any(c.function == "avg" and types[name].name != "DOUBLE" for name, c in op.calls.items()):
-        return context.divide(Whole(op, "a running average of times cannot be carried over"), goal)
-    parts = stretches(context, op, goal)
-    carry = _Carry(context, op, parts, goal)
+    by_state = {
+        name: c
+        for name, c in op.calls.items()
+        if c.function in _BY_STATE and not _is_combining(c) and (c.function, types[name].name) != ("avg", "DOUBLE")
+    }
+    states = states_of(context, op.child, by_state)
+    states |= {
+        name: State(replace(c, frame=None), c.args[0].detail) for name, c in op.calls.items() if _is_combining(c)
+    }
+    width = sum(_SKETCH_BYTES if c.function.startswith("approx") else _STATE_BYTES for c in by_state.values())
+    parts = stretches(context, op, goal, more=shape(op).rows * width)
+    carry = _Carry(context, op, parts, states, goal)
     pieces = []
     for index in range(len(parts)):
         piece = _Piece(op, parts, index, carry)
         values = {name: sql(types[name].cast(piece.value(name, c))) for name, c in op.calls.items()}
         pieces.append(prune(piece.plan(values), op.columns))
     return pieces if goal.depth else context.divide_all(pieces, goal.for_piece())
+
+
+def _is_combining(function: Call) -> bool:
+    """Whether it is what a first split left of a call that goes by states."""
+    return function.function == "combine_aggr" and function.args[0].op == "state"
 
 
 def _components(function: Call) -> list[Call]:
@@ -62,13 +81,18 @@ def _components(function: Call) -> list[Call]:
 class _Carry:
     """The totals of each range."""
 
-    def __init__(self, context: Context, op: Window, parts: list[Stretch], goal: Goal) -> None:
-        self.index = fresh()
-        self.columns = {name: [fresh() for _ in _components(c)] for name, c in op.calls.items()}
+    def __init__(
+        self, context: Context, op: Window, parts: list[Stretch], states: dict[str, State], goal: Goal
+    ) -> None:
+        self.index, self.states = fresh(), states
+        components = {
+            name: [states[name].exporting] if name in states else _components(c) for name, c in op.calls.items()
+        }
+        self.columns = {name: [fresh() for _ in each] for name, each in components.items()}
         calls = {
             total: replace(component, frame=None, order=())
-            for name, c in op.calls.items()
-            for total, component in zip(self.columns[name], _components(c), strict=True)
+            for name, each in components.items()
+            for total, component in zip(self.columns[name], each, strict=True)
         }
         self.totals: Op | None = None
         if calls:
@@ -88,6 +112,9 @@ class _Piece:
         self._op, self._parts, self._index, self._carry = op, parts, index, carry
         self._peers = parts[index].peers
         self._local: dict[str, Call] = {}
+        #: The state of each single row, and the windows that combine those.
+        self._exported: dict[str, Call] = {}
+        self._combining: dict[str, Call] = {}
         self._carried: dict[str, Call] = {}
         self._flags: dict[str, Expr] = {}
 
@@ -106,11 +133,21 @@ class _Piece:
             case "cume_dist":
                 others = self._rows(range(peers.stop)) - self._parts[self._index].count
                 return f"({self._own(Call('count_star', frame=_THROUGH_PEERS))} + {others})::DOUBLE / {max(1, total)}"
+        if name in self._carry.states:
+            return self._by_state(function, self._carry.states[name], *self._carry.columns[name])
         running = [self._running(c, t) for c, t in zip(_components(function), self._carry.columns[name], strict=True)]
         return f"{running[0]}::DOUBLE / nullif({running[1]}, 0)" if function.function == "avg" else running[0]
 
     def plan(self, values: dict[str, Expr]) -> Op:
-        op: Op = Window(self._parts[self._index].rows, (), self._op.order, self._local)
+        rows, order = self._parts[self._index].rows, self._op.order
+        op: Op = Window(rows, (), order, self._local)
+        if self._exported:  # DuckDB exports no state from a window, so each row is a group first
+            position, same = fresh(), fresh()
+            rows = with_position(rows, position)
+            each = Aggregate(rows, tuple(dict.fromkeys((position, *(k.column for k in order)))), self._exported)
+            states = windows(replace(each, rows_per_group=1), order, position, self._combining)
+            states = select(extend(states, {same: column(position)}), [same, *self._combining])
+            op = Join(windows(rows, order, position, self._local), states, "inner", (JoinKey(position, same),))
         if self._carry.totals:
             op = Join(op, Aggregate(extend(self._carry.totals, self._flags), (), self._carried), "inner")
         return extend(op, values)
@@ -126,13 +163,30 @@ class _Piece:
         return f"({self._own(Call('row_number'))} + {self._rows(range(self._index))})"
 
     def _running(self, function: Call, total: str) -> str:
+        carried = self._earlier(function, call(MERGED_BY[function.function], total))
+        return _COMBINED[function.function].format(self._own(function), carried)
+
+    def _by_state(self, function: Call, state: State, total: str) -> str:
+        assert function.frame
+        if _is_combining(function):
+            own = self._own(function)
+        else:
+            self._exported[single := fresh()] = state.exporting
+            self._combining[own := fresh()] = replace(state.combining(single), frame=function.frame)
+        both = [self._earlier(function, state.combining(total)), own]
+        both = both if function.frame.start.kind == "unbounded" else both[::-1]
+        combined = f"combine({', '.join(state.restored(name).sql for name in both)})"
+        return combined if _is_combining(function) else f"finalize({combined})"
+
+    def _earlier(self, function: Call, merging: Call) -> str:
+        """The column that merges the totals of the other ranges in the call's frame."""
         assert function.frame
         index, peers = self._carry.index, range(self._index, self._index + 1)
         peers = peers if function.frame.unit == "ROWS" else self._peers
         side = f"{index} < {peers.stop}" if function.frame.start.kind == "unbounded" else f"{index} >= {peers.start}"
         self._flags[flag := fresh()] = sql(f"{side} AND {index} <> {self._index}")
-        self._carried[carried := fresh()] = replace(call(MERGED_BY[function.function], total), filter=flag)
-        return _COMBINED[function.function].format(self._own(function), carried)
+        self._carried[carried := fresh()] = replace(merging, filter=flag)
+        return carried
 
 
 def _tile(position: str, total: int, tiles: int) -> str:

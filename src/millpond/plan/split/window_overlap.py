@@ -8,12 +8,17 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from millpond.plan.expressions import fresh, sql
+from millpond.plan.expressions import column, fresh, sql
+from millpond.plan.functions import is_mergeable
+from millpond.plan.memory import own_need
 from millpond.plan.operators import (
+    NULL_SAFE,
     Aggregate,
     Bound,
     Call,
+    Frame,
     Join,
+    JoinKey,
     Limit,
     Op,
     Sort,
@@ -28,6 +33,7 @@ from millpond.plan.operators import (
 from millpond.plan.prune import prune
 from millpond.plan.split.context import Context, with_position
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.partial import TwoPhases
 from millpond.plan.split.window_ranges import PLACES, RANKS, stretches
 
 # Borrowed rows are held beside the range, so a frame longer than this is no longer "nearby".
@@ -79,12 +85,16 @@ def _reach(function: Call) -> _Reach | None:
     # Among ties, which row is nearest is DuckDB's to choose; so a frame that ends with the peers needs no more.
     if function.order or frame.exclude or (frame.unit != "ROWS" and (frame.start.offset or frame.end.offset)):
         return None
+    if counted and (frame.start.offset or frame.end.offset):  # the offset counts the NULLs too, which are not borrowed
+        return None
     if name == "last_value" and start == -math.inf and -_LONGEST_REACH <= end <= 0:  # filling forward
         return _Reach(before=1 - int(end), counted=counted)
-    if name == "first_value" and end == math.inf and 0 <= start <= _LONGEST_REACH:  # filling backward
-        return _Reach(after=1 + int(start), counted=counted)
     place = 1 if name == "first_value" else function.args[1].integer if name == "nth_value" else None
-    if place and place <= _LONGEST_REACH and start == -math.inf and end in (0, math.inf):
+    if not place or not 0 < place <= _LONGEST_REACH:
+        return None
+    if end == math.inf and 0 <= start <= _LONGEST_REACH:  # filling backward
+        return _Reach(after=place + int(start), counted=counted)
+    if start == -math.inf and end in (0, math.inf):
         return _Reach(first=place, counted=counted)
     return None
 
@@ -136,11 +146,31 @@ def _each_row_once(rows: Op, position: str) -> Op:
     return select(where(Window(rows, (position,), (), {number: Call("row_number")}), f"{number} = 1"), rows.columns)
 
 
+def _has_partials(function: Call) -> bool:
+    return is_mergeable(function) and function.function not in ("first", "last", "any_value")
+
+
+def _by_groups(context: Context, op: Window, frame: Frame) -> Op:
+    """Rows that tie have the same frame, so where they are too many the window runs over one total for each key."""
+    (key,), same = op.order, fresh()
+    phases = TwoPhases(
+        context, Aggregate(op.child, (key.column,), {n: replace(c, frame=None) for n, c in op.calls.items()})
+    )
+    totals = phases.finish(phases.merge_within(replace(phases.partial(op.child), is_partial=False), op.order, frame))
+    totals = select(extend(totals, {same: column(key.column)}), [same, *op.calls])
+    return prune(Join(op.child, totals, "inner", (JoinKey(key.column, same, NULL_SAFE),)), op.columns)
+
+
 def _by_values(context: Context, op: Window, goal: Goal) -> list[Op]:
     """For RANGE frames: borrow the rows whose value lies within the frame of the range's least or greatest."""
     (key,), frame = op.order, next(iter(op.calls.values())).frame
     assert frame
-    parts = [part.rows for part in stretches(context, op, goal, cut_ties=False)]
+    found = stretches(context, op, goal, cut_ties=False)
+    parts = [part.rows for part in found]
+    runs = (op.with_inputs(part.rows) for part in found if part.is_tied and part.count > 1)
+    is_lumpy = not all(goal.holds(own_need(run).state, 0.5) for run in runs)
+    if is_lumpy and not frame.exclude and all(_has_partials(function) for function in op.calls.values()):
+        return context.divide(_by_groups(context, op.with_inputs(union(parts)), frame), goal)
     index, low, high, borrowed = fresh(), fresh(), fresh(), fresh()
     extent = {low: call("min", key.column), high: call("max", key.column)}
     extents = context.store_tagged([prune(Aggregate(part, (), extent), [low, high]) for part in parts], index, goal)

@@ -1,9 +1,10 @@
 """What the algorithms for a window over one huge partition share: its rows, cut into ranges of the window's order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Call, Scan, Window
+from millpond.plan.operators import Call, Op, Scan, SortKey, Window
 from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.ranges import by_range, scans
@@ -18,6 +19,7 @@ class Stretch:
     rows: Scan
     #: The stretches, this one among them, that together hold one run of tied rows; or just this one.
     peers: range
+    is_tied: bool
 
     @property
     def count(self) -> int:
@@ -30,9 +32,21 @@ def sees_ties(call: Call) -> bool:
     return call.function in PLACES or (by_rows and call.function not in RANKS)
 
 
-def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True) -> list[Stretch]:
-    """Tied rows keep their stored order, so a run of them that is too long can be cut anywhere."""
-    count = goal.count(op, own_need(op).state)
+def windows(rows: Op, order: tuple[SortKey, ...], position: str, calls: Mapping[str, Call]) -> Op:
+    """The calls over `rows`, whose ties fall by `position` for those that can see it."""
+    by_rows = {name: call for name, call in calls.items() if sees_ties(call)}
+    by_peers = {name: call for name, call in calls.items() if name not in by_rows}
+    for some, keys in ((by_rows, (*order, SortKey(position))), (by_peers, order)):
+        rows = Window(rows, (), keys, some) if some else rows
+    return rows
+
+
+def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True, more: float = 0) -> list[Stretch]:
+    """Tied rows keep their stored order, so a run of them that is too long can be cut anywhere.
+
+    `more` is the memory that the algorithm takes beyond the window's own.
+    """
+    count = goal.count(op, own_need(op).state + more)
     if op.order:
         pieces = by_range(context, [(op.child, op.order)], count, goal, shuffle=True)
         ranges = list(zip(scans(pieces), (piece.is_tied for piece in pieces), strict=True))
@@ -44,5 +58,5 @@ def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True
         source = stored_source(scan)
         parts = source.divide(round(count * source.rows / total)) if is_tied and cut_ties else [source]
         peers = range(len(found), len(found) + len(parts))
-        found += [Stretch(replace(scan, source=part), peers) for part in parts]
+        found += [Stretch(replace(scan, source=part), peers, is_tied) for part in parts]
     return found
