@@ -114,7 +114,7 @@ def test_more_than_fits_goes_to_disk(new_session):
     kept = session.sql("SELECT range AS v, hash(range) AS a, hash(range, 1) AS b FROM range(12_000_000)").persist()
     assert summed(session, kept) == {"n": 12_000_000, "total": 71_999_994_000_000}
     assert total(session, "spilled") > 0
-    assert total(session, "managed") <= 0.6 * session.memory_limit
+    assert 0 < total(session, "managed") <= 0.6 * session.memory_limit
     assert session.stats()["peak_bytes"] < session.memory_limit
 
 

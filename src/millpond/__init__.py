@@ -1,6 +1,6 @@
 """Millpond runs SQL, DataFrames and Python over data of any size inside a memory limit that holds.
 
-The names in `__all__` are the public surface; so is `millpond.nodes`, and every other submodule is private.
+The public surface is the names in `__all__`, and `millpond.nodes`. Every other submodule is private.
 """
 
 from importlib import import_module

@@ -26,7 +26,7 @@ from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
 from millpond.plan.split import python, rules
 from millpond.plan.split.context import Buckets, Context
-from millpond.plan.split.goal import Goal, scanned_bytes
+from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
 from millpond.plan.split.retry import Culprit, escalate
 from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, ToTypes
 
@@ -200,8 +200,7 @@ class Stages(Context):
             parts = self.divide(op, replace(goal.for_sql(), parts=_STREAM_FANOUT))
             return [_Piece(whole.part, part, replace(goal, parts=1), is_final=len(parts) == 1) for part in parts]
         else:
-            goal = self._in_small_pieces(op, goal.for_sql(), target)
-            pieces = [(piece, goal) for piece in self.divide(op, goal)]
+            pieces = self._in_small_pieces(op, goal := goal.for_sql(), target)
         # A job that resumes must give its tables the same rows in the same order.
         is_unsteady = target.fills_table and self.state.resume and not is_cheap(pieces[0][0])
         if (target.is_single and len(pieces) > 1) or is_unsteady:
@@ -209,13 +208,18 @@ class Stages(Context):
             pieces = [(stored, goal.for_sql())]
         return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
 
-    def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> Goal:
-        parts = goal.parts
+    def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> list[tuple[Op, Goal]]:
+        if goal.forced or goal.is_wary:
+            return [(piece, goal) for piece in self.divide(op, goal)]
+        if self.state.resume:
+            goal = replace(
+                goal, parts=max(goal.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES)))
+            )
+        pieces = self.divide(op, goal)
         if target.persists and pipeline_scan(op):
-            parts = max(parts, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
-        if self.state.resume and not goal.is_wary:
-            parts = max(parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES)))
-        return goal if goal.forced else replace(goal, parts=parts)
+            count = min(MOST_PIECES, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
+            pieces = rules.sliced(op, count) if count > len(pieces) else pieces
+        return [(piece, goal) for piece in pieces]
 
     def job(self, op: Op, needs: Needs) -> Job:
         sql = render(op, needs)

@@ -18,7 +18,7 @@ from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
 from millpond.plan.split.partial import TwoPhases
 from millpond.plan.split.ranges import by_range
 from millpond.plan.split.retry import Culprit
-from millpond.plan.split.rules import with_shared_stored
+from millpond.plan.split.rules import sliced, with_shared_stored
 from millpond.sizes import MiB
 from millpond.tasks import Failure
 
@@ -137,13 +137,7 @@ def _cut(context: Context, op: Op, count: int, goal: Goal) -> list[Op]:
         return [op]
     if context.calls_python(op):
         return [op.with_inputs(piece) for piece in _cut(context, op.inputs[0], count, goal)]
-    slices = _slices(op, count)
+    slices = sliced(op, count)
     if len(slices) == 1 and not (isinstance(op, Scan) and isinstance(op.source, Stored)):
-        return _slices(context.store(op, goal.for_sql()), count)
+        return sliced(context.store(op, goal.for_sql()), count)
     return slices
-
-
-def _slices(op: Op, count: int) -> list[Op]:
-    if isinstance(op, Scan):
-        return [replace(op, source=part) for part in op.source.divide(count)]
-    return [op.with_inputs(piece) for piece in _slices(op.inputs[0], count)]

@@ -88,6 +88,13 @@ def with_readable_scans(context: Context, op: Op, goal: Goal) -> Op:
     return done[op]
 
 
+def sliced(op: Op, count: int) -> list[Op]:
+    """A chain of row-wise operators over each of about `count` slices of its scan, however small those are."""
+    if isinstance(op, Scan):
+        return [replace(op, source=part) for part in op.source.divide(count)]
+    return [op.with_inputs(piece) for piece in sliced(op.inputs[0], count)]
+
+
 def is_unreadable(op: Scan, goal: Goal) -> bool:
     return own_need(op).buffers > goal.capacity * 0.6
 
