@@ -114,7 +114,8 @@ def _type_name(connection: duckdb.DuckDBPyConnection, data_type: pa.DataType) ->
         return f"DECIMAL(38, {data_type.scale})"
     if pa.types.is_float16(data_type):
         return "FLOAT"
-    name = str(connection.from_arrow(pa.schema([("value", data_type)]).empty_table()).types[0])
+    empty = pa.Table.from_batches([], pa.schema([("value", data_type)]))  # `empty_table` would load pandas
+    name = str(connection.from_arrow(empty).types[0])
     return name.replace('"NULL"', "VARCHAR")
 
 
