@@ -148,6 +148,7 @@ def elapsed(browser, folder: str, pairs: int) -> list[bool]:
                 if program is watched:
                     drawing += cpu_seconds(browsers) - before
                     time.sleep(SETTLE_SECONDS)
+            print(f"plain {times[plain][-1]:.2f} s, watched {times[watched][-1]:.2f} s", flush=True)
     typical = statistics.median(times[watched])
     print(f"the job takes {typical:.1f} s, during which the browser uses {drawing / pairs:.2f} s of CPU")
     ratios = [ours / theirs for theirs, ours in zip(*times.values(), strict=True)]
@@ -170,6 +171,7 @@ def report(browser, folder: str, _pairs: int) -> list[bool]:
     times = []
     for _ in range(5):
         with browser.new_page(viewport=SCREEN, offline=True) as page:
+            time.sleep(SETTLE_SECONDS)  # the browser is still setting up its new window
             times.append(seconds(show, page))
             assert page.get_attribute("#task-chart", "aria-label").startswith("100,000 tasks")
     print(f"the report has {path.stat().st_size / 2**20:.1f} MiB; seconds to open:", *(f"{t:.2f}" for t in times))

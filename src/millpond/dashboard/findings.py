@@ -71,9 +71,9 @@ def _out_of_memory(history: History) -> Iterator[Finding]:
         yield Finding(
             "out_of_memory",
             f"{label} ran out of memory",
-            f"{count(exhausted, 'attempt')} ran out of memory{kills}. The first was predicted to need "
+            f"{count(exhausted, 'attempt')} ran out of memory{kills}. The predicted need was "
             f"{format_size(records[0].predicted_bytes)}, and a task has {format_size(history.config.capacity)}. "
-            f"{outcome} The last one said: {records[-1].error.partition(chr(10))[0]}",
+            f"{outcome} The error was: {records[-1].error.partition(chr(10))[0]}",
             f"{_MORE_MEMORY}, use fewer workers, or make each group and value smaller.",
             _ids(records),
         )

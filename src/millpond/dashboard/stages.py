@@ -8,6 +8,11 @@ from millpond.tasks import Cause
 
 _LONGEST_LABEL = 200
 _LONGEST_MESSAGE = 600
+# By where their rows go: stages whose operators are the planner's own, and not in the user's query.
+_HELPERS = {
+    "the planner": "Planning (measuring the input)",
+    "a sample of what a function returns": "Sampling (a function)",
+}
 
 
 class Load(NamedTuple):
@@ -20,6 +25,8 @@ class Load(NamedTuple):
 
 def title(stage: Stage) -> str:
     """The operator that holds the most memory, then the last one."""
+    if stage.output in _HELPERS:
+        return _HELPERS[stage.output]
     return " → ".join(dict.fromkeys(_name(label) for label in (stage.holder, stage.label) if label)) or "Task"
 
 

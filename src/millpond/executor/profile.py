@@ -53,9 +53,9 @@ class Profiler:
 def _start_timing(connection: duckdb.DuckDBPyConnection) -> bool:
     """A session that has set up DuckDB's profiler for itself keeps it, and one that has locked its settings too."""
     try:
-        if connection.execute("SELECT current_setting('enable_profiling')").fetchall()[0][0]:
+        if json.loads(connection.get_profiling_information()).get("result") != "disabled":
             return False
         connection.execute("SET enable_profiling = 'no_output'").fetchall()
-    except duckdb.Error:
+    except (duckdb.Error, ValueError, RecursionError):
         return False
     return True

@@ -27,16 +27,16 @@ function picture(side, draw) {
   return { canvas, background: `url(${canvas.toDataURL()}) 0 0 / ${side}px` };
 }
 
-/** A fill has a `style` for canvases and a `background` for elements. */
+/** A fill has a plain `ground`, a `style` for canvases and a `background` for elements. */
 function textured(ground, lines = "", ink = "#00000030") {
-  if (!lines) return { style: ground, background: ground };
+  if (!lines) return { ground, style: ground, background: ground };
   return remembered(ground + lines, () => {
     const { canvas, background } = picture(8, (pen, pixels) => {
       pen.scale(pixels / 8, pixels / 8);
       withProperties(pen, { fillStyle: ground, strokeStyle: ink }).fillRect(0, 0, 8, 8);
       pen.stroke(new Path2D(lines));
     });
-    return { style: canvas.getContext("2d").createPattern(canvas, "repeat"), background };
+    return { ground, style: canvas.getContext("2d").createPattern(canvas, "repeat"), background };
   });
 }
 
@@ -61,23 +61,20 @@ const MARKS = {
   failed: ["failed", "alarm", new Path2D("M-2 -6H2V1H-2ZM-2 3H2V6H-2Z")],
 };
 
-function drawMark(pen, kind, x, y) {
+const MARK_SIDE = 14;
+
+function markPicture(kind) {
   const [, tone, shape] = MARKS[kind];
-  pen.save();
-  pen.translate(x, y);
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  withProperties(pen, { fillStyle: colour(tone), strokeStyle: colour("card"), lineWidth: 2 });
-  pen.stroke(shape);
-  pen.fill(shape);
-  pen.restore();
+  const draw = (pen, pixels) => {
+    pen.translate(pixels / 2, pixels / 2);
+    pen.scale(pixels / MARK_SIDE, pixels / MARK_SIDE);
+    withProperties(pen, { fillStyle: colour(tone), strokeStyle: colour("card"), lineWidth: 2 });
+    pen.stroke(shape);
+    pen.fill(shape);
+  };
+  return remembered(`mark ${kind}`, () => picture(MARK_SIDE, draw));
 }
 
 const swatch = ({ background }) => withStyle(element("span.swatch"), { background });
-
-function markSwatch(kind) {
-  const draw = (pen, pixels) => drawMark(pen, kind, pixels / 2, pixels / 2);
-  const { background } = remembered(`mark ${kind}`, () => picture(14, draw));
-  return withStyle(element("span.swatch.mark"), { background });
-}
-
+const markSwatch = (kind) => withStyle(element("span.swatch.mark"), { background: markPicture(kind).background });
 const legendEntry = (symbol, text) => clipped("span", symbol, text);

@@ -1,7 +1,9 @@
 // The graph of each query's stages. Rows flow from left to right.
 
-const MOST_GRAPHS = 12;
-const MOST_NODES = 80;
+const MOST_GRAPHS = 10;
+// In all graphs together, and in one.
+const SHARED_NODES = 30;
+const MOST_NODES = 120;
 const LAYER_GAP = 44;
 
 const sourcesOf = (stage) => (stage.retryOf === null ? stage.inputs : [...stage.inputs, stage.retryOf]);
@@ -98,7 +100,7 @@ function showGraph() {
     [...container.querySelectorAll(".drawing")].map((old) => [old.dataset.query, [old.scrollLeft, old.scrollTop]]),
   );
   const chosen = queries();
-  let room = MOST_NODES;
+  let room = SHARED_NODES;
   const fitting = chosen.slice(0, MOST_GRAPHS).filter(([, all], index) => (room -= all.length) >= 0 || !index);
   const graphs = fitting.map(([query, all]) => {
     const stages = all.slice(-MOST_NODES);

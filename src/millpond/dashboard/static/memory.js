@@ -1,6 +1,7 @@
 // Worker memory: over time by operator, and a bar for each worker.
 
 const MOST_LAYERS = 12;
+const MOST_LEVELS = 500;
 const OTHER_OPERATORS = "other operators";
 // Workers report only while something changes, so a level holds across a longer silence than this.
 const SILENCE = 0.6;
@@ -40,7 +41,20 @@ function levelsInWindow(worker) {
   const last = found.at(-1);
   const end = Math.min(stop, model.now);
   if (last?.time < end) found.push({ ...last, time: end, peak: last.used });
-  return found;
+  return found.length > MOST_LEVELS ? thinned(found) : found;
+}
+
+/** The highest level in each span of time, and the last one if a silence follows it. */
+function thinned(all) {
+  const span = (timeline.window[1] - timeline.window[0]) / MOST_LEVELS;
+  const kept = [];
+  all.forEach((level, at) => {
+    const last = kept.at(-1);
+    const isBeforeSilence = (all[at + 1]?.time ?? Infinity) - level.time > 2 * span;
+    if (!last || isBeforeSilence || Math.floor(last.time / span) !== Math.floor(level.time / span)) kept.push(level);
+    else if (level.peak > last.peak) kept[kept.length - 1] = level;
+  });
+  return kept;
 }
 
 function totalOf(samples) {

@@ -27,28 +27,44 @@ const READERS = {
 };
 
 async function inflated(base64) {
-  const text = atob(base64);
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  const bytes = Uint8Array.fromBase64?.(base64) ?? Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
   const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
   return new DataView(await new Response(stream).arrayBuffer());
 }
 
-function addAttempts(first, view, { fields, codes, outcomes }) {
-  const readers = [...codes].map((code) => READERS[code]);
-  // Copies of one object share its shape, which makes 100,000 of them several times faster to fill and to draw.
-  const blank = Object.fromEntries([...fields, "number", "stop"].map((field) => [field, null]));
-  for (let at = 0, number = first; at < view.byteLength; number++) {
-    const attempt = { ...blank };
-    for (let index = 0; index < fields.length; index++) {
-      attempt[fields[index]] = readers[index][1](view, at);
-      at += readers[index][0];
-    }
+/** A row of a block. Its fields are read from there when asked for, which is far cheaper than copying 100,000. */
+class Attempt {
+  static bytes = 0;
+
+  static define({ fields, codes, outcomes }) {
+    fields.forEach((field, index) => {
+      const [bytes, read] = READERS[codes[index]];
+      const offset = Attempt.bytes;
+      const value = field === "outcome" ? (view, at) => outcomes[read(view, at)] : read;
+      Object.defineProperty(Attempt.prototype, field, {
+        get() {
+          return value(this.view, this.at + offset);
+        },
+      });
+      Attempt.bytes += bytes;
+    });
+  }
+
+  constructor(view, at, number) {
+    this.view = view;
+    this.at = at;
+    this.number = number;
+  }
+
+  get stop() {
+    return this.start + this.seconds;
+  }
+}
+
+function addAttempts(first, view) {
+  for (let at = 0, number = first; at < view.byteLength; at += Attempt.bytes, number++) {
     if (number < model.heard) continue;
-    attempt.number = number;
-    attempt.stop = attempt.start + attempt.seconds;
-    attempt.outcome = outcomes[attempt.outcome];
-    model.attempts.push(attempt);
+    model.attempts.push(new Attempt(view, at, number));
     model.heard = number + 1;
   }
 }
@@ -71,7 +87,8 @@ async function absorb(snapshot) {
   Object.assign(model, plain);
   if (!blocks) return;
 
-  views.forEach((view, index) => addAttempts(blocks[index][0], view, model.layout));
+  if (!Attempt.bytes) Attempt.define(model.layout);
+  views.forEach((view, index) => addAttempts(blocks[index][0], view));
   if (model.attempts.length > 1.1 * model.layout.most) model.attempts = model.attempts.slice(-model.layout.most);
   for (const [number, [message, wasSplit]] of Object.entries(mishaps)) {
     model.mishaps.set(Number(number), { message, wasSplit });

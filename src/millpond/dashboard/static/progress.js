@@ -1,6 +1,6 @@
 // Progress: a row for each stage, under its query's text.
 
-const MOST_ROWS = 150;
+const MOST_ROWS = 80;
 const COLUMNS = 10;
 
 const isActive = (stage) => stage.state === "running" || stage.state === "waiting";
@@ -22,8 +22,10 @@ function timeLeft(stage) {
   return stage.expectedEnd - model.now < 1 ? "soon" : `about ${duration(Math.round(stage.expectedEnd - model.now))}`;
 }
 
-const piecesDone = (stage) =>
-  `${whole(stage.done)} of ${whole(stage.pieces)}${stage.split ? `, ${whole(stage.split)} split` : ""}`;
+function piecesDone({ state, done, split, pieces }) {
+  if (state === "split") return `${whole(split)} of ${whole(pieces)}`;
+  return `${whole(done)} of ${whole(pieces)}${split ? `, ${whole(split)} split` : ""}`;
+}
 
 function stageRows(stage) {
   const sizes = [stage.readBytes, stage.storedBytes, stage.spilledBytes].map((bytes) => (bytes ? size(bytes) : "–"));
@@ -48,16 +50,22 @@ function statementRow(query) {
 
 function showProgress() {
   const rows = [];
-  let shown = 0;
   const chosen = queries();
+  const most = chosen.length > 1 ? MOST_ROWS : Infinity;
+  let shown = 0;
   for (const [query, stages] of chosen) {
-    if (shown >= MOST_ROWS) break;
-    const latest = new Set(stages.slice(shown - MOST_ROWS));
+    if (shown >= most) break;
+    const latest = new Set(stages.slice(shown - most));
     const some = stages.filter((stage) => latest.has(stage) || isActive(stage));
     rows.push(statementRow(query), ...some.flatMap(stageRows));
     shown += some.length;
   }
   const hidden = sum(chosen.map(([, stages]) => stages.length)) - shown;
-  if (hidden) rows.push(fullRow(element("td.text.hint", `${counted(hidden, "earlier stage")} not shown.`)));
+  if (hidden)
+    rows.push(
+      fullRow(
+        element("td.text.hint", `${counted(hidden, "earlier stage")} not shown; choose a query to see all of its own.`),
+      ),
+    );
   setChildren(byId("stage-rows"), rows.length ? rows : fullRow(element("td.text.hint", "No stage has begun yet.")));
 }

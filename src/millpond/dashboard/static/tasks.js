@@ -38,7 +38,9 @@ function drawLane(plot, tasks, top, height) {
   const xOf = (time) => bbox.left + bbox.width * Math.max(0, Math.min(1, (time - start) / (stop - start)));
   const markRoom = height > 30 * pixel ? 14 * pixel : 0;
   const [y, tall] = [Math.round(top + markRoom + pixel), Math.max(1, Math.round(height - markRoom - 3 * pixel))];
+  const transfer = fills.transfer();
   const marked = [];
+  const labelFills = [];
   let painted = -1;
   for (const task of tasks) {
     const left = Math.round(xOf(task.start));
@@ -49,10 +51,17 @@ function drawLane(plot, tasks, top, height) {
     painted = right;
     const width = right - left > 4 * pixel ? right - left - pixel : right - left;
     const moved = Math.min(width, Math.round(xOf(task.start + (task.transfer_seconds ?? 0))) - left);
-    pen.globalAlpha = task.outcome === "running" || task.outcome === "cancelled" ? 0.6 : 1;
-    pen.fillStyle = fills.operator(operatorOf(task.label)).style;
+    pen.globalAlpha = task.outcome === "running" || task.outcome === "cancelled" ? 0.75 : 1;
+    const fill = (labelFills[task.label] ??= fills.operator(operatorOf(task.label)));
+    pen.fillStyle = width > 3 * pixel ? fill.style : fill.ground;
     pen.fillRect(left, y, width, tall);
-    if (moved > 0) withProperties(pen, { fillStyle: fills.transfer().style }).fillRect(left, y, moved, tall);
+    if (moved > 0)
+      withProperties(pen, { fillStyle: moved > 3 * pixel ? transfer.style : transfer.ground }).fillRect(
+        left,
+        y,
+        moved,
+        tall,
+      );
     pen.globalAlpha = 1;
     if (tall >= 13 * pixel && width - moved > 28 * pixel) {
       const names = [titleOf(task.label), operatorOf(task.label)];
@@ -68,11 +77,12 @@ function drawLane(plot, tasks, top, height) {
 function drawMarks(pen, marked, y) {
   const room = MARK_WIDTH * devicePixelRatio;
   for (const kind of Object.keys(MARKS)) {
+    const { canvas } = markPicture(kind);
     let last = -Infinity;
     for (const [right, marks] of marked) {
       const x = right - room * (marks.length - marks.indexOf(kind) - 0.5);
       if (!marks.includes(kind) || Math.abs(x - last) < room) continue;
-      drawMark(pen, kind, x, y);
+      pen.drawImage(canvas, Math.round(x - canvas.width / 2), Math.round(y - canvas.height / 2));
       last = x;
     }
   }
@@ -126,10 +136,16 @@ function showTasks() {
   taskChart.show(30 + Math.min(TALLEST_STREAM, Math.max(1, lanes.length) * LANE_HEIGHT));
   const counts = new Map();
   const marks = Object.fromEntries(Object.keys(MARKS).map((kind) => [kind, 0]));
-  for (const task of lanes.flatMap((lane) => lane.tasks)) {
-    counts.set(operatorOf(task.label), (counts.get(operatorOf(task.label)) ?? 0) + 1);
-    for (const kind of marksOf(task)) marks[kind]++;
+  const byLabel = model.labels.map(() => 0);
+  for (const { tasks } of lanes) {
+    for (const task of tasks) {
+      byLabel[task.label]++;
+      for (const kind of marksOf(task)) marks[kind]++;
+    }
   }
+  byLabel.forEach(
+    (count, label) => count && counts.set(operatorOf(label), (counts.get(operatorOf(label)) ?? 0) + count),
+  );
   setChildren(
     byId("task-legend"),
     ...[...counts].map(([name, count]) => legendEntry(swatch(fills.operator(name)), `${name}: ${whole(count)}`)),
