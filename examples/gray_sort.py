@@ -52,10 +52,10 @@ def generate(session, folder, count):
 def sort(session, folder):
     ctx, dataset = Context(), ParquetDataSet(folder / "records")
     # The keys are uniform, so equal steps make equal partitions. One that is too large would be split further.
-    count = max(4, math.ceil(dataset.estimated_data_size / (session.memory_limit / 6)))
+    count = max(4, math.ceil(dataset.estimated_data_size / (session.memory_limit / 12)))
     points = [(step * 2**32 // count).to_bytes(4, "big") for step in range(1, count)]
-    ranges = RangePartitionNode(ctx, (DataSourceNode(ctx, dataset),), points, range_column="key")
-    ordered = SqlEngineNode(ctx, (ranges,), "FROM {0} ORDER BY key", **PLAIN)
+    ranges = RangePartitionNode(ctx, (DataSourceNode(ctx, dataset),), points, range_column="key", cpu_limit=1)
+    ordered = SqlEngineNode(ctx, (ranges,), "FROM {0} ORDER BY key", cpu_limit=1, **PLAIN)
     session.run_plan(LogicalPlan(ctx, DataSinkNode(ctx, (ordered,), folder / "sorted", overwrite=True)))
 
 

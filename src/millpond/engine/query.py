@@ -215,7 +215,8 @@ class Query:
         goal = self.state.resume.goal(goal) if self.state.resume else goal
         if limits := self.confinement and self.confinement.limits:
             capacity = limits.memory * 3 // 4 if limits.memory else goal.capacity * limits.cpus // goal.threads
-            return replace(goal, capacity=capacity, threads=limits.cpus, may_share=False)
+            parts = goal.parts if goal.forced else goal.parts * max(1, goal.threads // limits.cpus)
+            return replace(goal, capacity=capacity, threads=limits.cpus, parts=parts, may_share=False)
         return goal
 
     def _runs_as_written(self, analysis: Analysis, sink: Sink, goal: Goal, streams: bool) -> bool:

@@ -37,11 +37,17 @@ if TYPE_CHECKING:
 
 # Replies are held by the worker and the client, whose memory no ceiling guards.
 _LARGEST_REPLY = 8 * MiB
+_BLOCK_BYTES = MiB // 16
 
 
 def buffer_bytes(job: Job, grant: Grant) -> int:
-    """How many bytes of rows a shuffle gathers before it sorts them into buckets."""
-    return min(16 * MiB, grant.memory // 24) if isinstance(job.output, ToShard) and job.output.buckets > 1 else 0
+    """How many bytes of rows a shuffle gathers before it sorts them into buckets.
+
+    No more than gives each bucket a fair block: a small buffer stays in the CPU's cache and in the allocator's heap.
+    """
+    if not isinstance(job.output, ToShard) or job.output.buckets == 1:
+        return 0
+    return min(16 * MiB, grant.memory // 24, job.output.buckets * _BLOCK_BYTES)
 
 
 def produce(

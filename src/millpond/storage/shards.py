@@ -25,6 +25,8 @@ _TRAILER = struct.Struct("<qqQ")
 _POSITION_BITS = 36
 # Past this size a shard is unlikely to stay in the page cache, and compressing costs less than the disk would.
 _PLAIN_BYTES = 256 * MiB
+# Data that does not shrink to this share is left plain, and tried again only after this many blocks.
+_WORTH_COMPRESSING, _RETRY_BLOCKS = 0.85, 31
 # How far ahead of the block being read the kernel is asked to fetch; blocks lie scattered, so it cannot guess.
 _READ_AHEAD_BYTES = 32 * MiB
 
@@ -55,13 +57,15 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
     schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
     blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
     index, rows, column_bytes = bytearray(), [0] * buckets, [0] * len(schema)
-    target, plain_bytes = _Spillable(grant), 0
+    target, plain_bytes, compresses = _Spillable(grant), 0, True
     try:
         for number, (bucket, batch) in enumerate(blocks):
             data = batch.serialize()
-            unpacked = len(data) if target.size > _PLAIN_BYTES else 0
-            plain_bytes += len(data)
-            data = pa.compress(data, "lz4") if unpacked else data
+            plain_bytes, unpacked = plain_bytes + len(data), 0
+            if target.size > _PLAIN_BYTES and (compresses or number % _RETRY_BLOCKS == 0):
+                packed = pa.compress(data, "lz4")
+                if compresses := len(packed) < len(data) * _WORTH_COMPRESSING:
+                    data, unpacked = packed, len(data)
             index += _ENTRY.pack(bucket, batch.num_rows, target.size, len(data), unpacked, checksum(data))
             target.write(data)
             rows[bucket] += batch.num_rows
