@@ -4,11 +4,15 @@ import ctypes
 import datetime
 import decimal
 import functools
+import importlib
 import linecache
+import mmap
 import os
+import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -297,3 +301,80 @@ def test_groups_in_pandas(whole):
 
     frame = whole.from_pandas(pd.DataFrame({"k": ["a", "b", "a"], "v": [1.0, 5.0, 3.0]}))
     assert sorted(frame.map_groups("k", centred, batch_format="pandas").to_pandas().v) == [-1, 0, 1]
+
+
+def test_an_executor_never_takes_one_function_for_another(whole, monkeypatch):
+    def scaled(row):
+        return {"v": row["v"] * scaled.factor}
+
+    frame = whole.sql("SELECT 3 AS v")
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for factor in (2, 100):
+        scaled.factor = factor
+        Path("edited.py").write_text(f"def scaled(row):\n    return {{'v': row['v'] * {factor}}}\n")
+        module = importlib.reload(importlib.import_module("edited"))
+        assert frame.map(scaled).take_all() == frame.map(module.scaled).take_all() == [{"v": 3 * factor}]
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (datetime.date(2026, 1, 1), datetime.datetime(2026, 1, 1, 12)),
+        (1, "007"),
+        ("a", 1.5),
+        (True, 2),
+        (decimal.Decimal("1.5"), 2.26),
+        (datetime.datetime(2026, 1, 1), 5),
+        (datetime.datetime(2026, 1, 1), datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC)),
+        ({"a": 1}, {"a": 1, "b": 2}),
+        ([1], ["2"]),
+    ],
+)
+def test_a_later_value_of_another_kind_is_never_converted(whole, first, later):
+    frame = whole.sql("FROM range(8192) t(v)").map_batches(
+        lambda t: {"x": [first if t["v"][0].as_py() < 4096 else later]}, batch_size=4096
+    )
+    with pytest.raises(mp.QueryError, match="column 'x'"):
+        frame.take_all()
+
+
+@pytest.mark.parametrize(
+    "through",
+    [
+        lambda f: f.map(lambda r: r),
+        lambda f: f.filter(lambda r: True),
+        lambda f: f.map_batches(lambda t: t),
+        lambda f: f.map_batches(lambda d: d, batch_format="pandas"),
+    ],
+)
+def test_awkward_values_come_back_as_they_were(whole, through):
+    values = "'101'::BIT, '12:00:00+05'::TIMETZ, [9007199254740993, NULL], if(range = 0, {'a': 9007199254740993}, NULL), MAP {1: 'a'}, '2026-01-01 00:00:00.000000001'::TIMESTAMP_NS, uuid '00000000-0000-0000-0000-000000000001', INTERVAL 3 MONTH, ~0::UHUGEINT"
+    frame = whole.sql(f"FROM (SELECT {values} FROM range(2)) t(a, b, c, d, e, f, g, h, i)")
+    assert through(frame).cast(str).take_all() == frame.cast(str).take_all()
+
+
+def test_what_pandas_and_numpy_users_return(whole):
+    @functools.cache
+    def width():
+        return 3
+
+    frame = whole.sql("SELECT ['a', 'A', 'b'][range % 3 + 1] COLLATE nocase AS k, range AS v FROM range(6)")
+    sums = frame.map_groups("k", lambda g: g[["v"]].sum(), batch_format="pandas")
+    assert sums.sort("v").take_all() == [{"v": 7}, {"v": 8}]
+    vectors = frame.map_batches(
+        lambda t: {"model": "m", "e": np.ones((len(t), width())), "took": datetime.timedelta(1)}
+    )
+    assert vectors.cast({"took": str}).take(1) == [{"model": "m", "e": [1.0] * 3, "took": "1 day"}]
+
+
+def test_wide_rows_from_a_generator_and_shared_memory(new_session):
+    def fill(table):
+        with mmap.mmap(-1, 900 << 20) as shared:
+            for _ in range(900):
+                shared.write(b"x" * 2**20)
+
+    session = new_session(memory_limit="512MiB")
+    assert session.range(1).flat_map(lambda row: ({"text": "x" * 100_000} for _ in range(4000))).count() == 4000
+    with pytest.raises(mp.OutOfMemoryError, match="was killed"):
+        session.range(1).map_batches(fill, schema={"v": int}).count()

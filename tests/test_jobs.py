@@ -1,5 +1,6 @@
 """Jobs that keep finished work, and resume."""
 
+import contextlib
 import json
 import os
 import random
@@ -229,3 +230,40 @@ def test_killed_at_twenty_moments():
     assert len(keys) == len(set(keys))
     assert len({record["epoch"] for record in tasks()}) >= 10
     assert not list(Path().glob(".millpond-*"))
+
+
+@pytest.mark.parametrize(
+    ("helper", "program"),
+    [
+        ("def g(v): return v * {}", "def f(v):\n    from helper import g\n    return g(v)"),
+        ("import functools\n@functools.cache\ndef g(v): return v * {}", "from helper import g\ndef f(v): return g(v)"),
+        ("import sys\nK = int(sys.argv[1])", "import helper\ndef f(v): return v * helper.K"),
+    ],
+)
+def test_a_fingerprint_follows_what_a_function_reaches(helper, program):
+    Path("program.py").write_text(
+        f"{program}\nfrom millpond.engine.fingerprint import fingerprint\nprint(fingerprint(f))"
+    )
+
+    def printed(factor):
+        Path("helper.py").write_text(helper.format(factor))
+        return subprocess.run([sys.executable, "-B", "program.py", factor], capture_output=True, check=True).stdout
+
+    assert printed("2") == printed("2") != printed("3")
+
+
+def test_appends_survive_failed_runs_once_each(run):
+    def appending(*days, fails=False, stamp="NULL"):
+        def work(session):
+            for day in days:
+                session.sql(f"SELECT {day} AS day, {stamp}::TIMESTAMP AS loaded").write_parquet("out", append=True)
+            assert not fails
+
+        with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
+            run(work, partitions=None)
+        return [day for (day,) in read("SELECT day FROM 'out/*.parquet' ORDER BY day")]
+
+    assert appending(1, 2, fails=True) == appending(1, 2) == appending(2, fails=True) == [1, 2]
+    assert appending(3, fails=True, stamp="now()") == appending(3, stamp="now()") == [1, 2, 3]
+    assert appending(4, fails=True)[-1] == 4
+    assert appending(5) == [1, 2, 3, 4, 5]

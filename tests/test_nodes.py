@@ -8,6 +8,7 @@ import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import millpond as mp
@@ -86,8 +87,8 @@ def test_dimensions(whole, ctx, source):
     )
     assert rows(whole, paired) == [(0, 0, 400), (5, 0, 400), (200, 200, 400), (205, 200, 400)]
     copies = n.RepeatPartitionNode(ctx, (files,), 2, "copy")
-    assert each(whole, copies, "min(v), {file} AS a, {copy} AS b, '{copy}'") == [
-        (file * 200, file, copy, "{copy}") for file in (0, 1) for copy in (0, 1)
+    assert each(whole, copies, "min(v), {file} AS a, {copy} AS b, '{copy}' AS c") == [
+        (file * 200, file, copy, str(copy)) for file in (0, 1) for copy in (0, 1)
     ]
     with pytest.raises(mp.QueryError, match="do not match"):
         rows(whole, n.SqlEngineNode(ctx, (files, n.DataSetPartitionNode(ctx, (source,), 3)), "FROM {0}, {1}"))
@@ -338,3 +339,49 @@ def test_figures_and_slim_copies(ctx, source):
         n.LogicalPlan(ctx, node).explain_str()
         == "Node-2: 1 partitions from DataSourceNode-1\nDataSourceNode-1: 1 partitions"
     )
+
+
+def test_projections_are_computed_once(whole, ctx, source):
+    noisy = n.ProjectionNode(ctx, n.DataSetPartitionNode(ctx, (source,), 4), ["v + 1 AS w", "random() AS r"])
+    narrow = n.ArrowComputeNode(
+        ctx, (n.ProjectionNode(ctx, source, ["k"]),), process_func=lambda _, tables: {"n": tables[0].column_names}
+    )
+    assert rows(whole, narrow) == [("k",)]
+    copy = n.SqlEngineNode(ctx, (noisy,), ["SELECT 1", "FROM {0}"])
+    assert (
+        rows(whole, n.SqlEngineNode(ctx, (noisy, copy), "SELECT count(*) FROM {0} JOIN {1} USING (w, r)"))
+        == [(100,)] * 4
+    )
+
+
+def test_files_change_no_value_and_lose_no_column(whole, ctx):
+    make("COPY (SELECT 9007199254740993 AS v, range AS d FROM range(2)) TO 'hive' (FORMAT parquet, PARTITION_BY d)")
+    source = n.DataSourceNode(ctx, n.ParquetDataSet("hive", recursive=True))
+    total = n.SqlEngineNode(
+        ctx, (source,), "SELECT sum(v) + 1 AS total FROM {0}", output_name="total", output_path=Path("out").absolute()
+    )
+    assert (
+        rows(whole, total)
+        == rows(whole, total)
+        == read("FROM 'out/total/*/*.parquet'")
+        == [(2 * 9007199254740993 + 1,)]
+    )
+
+    def script(runtime_ctx, datasets, output_path):
+        pq.write_to_dataset(datasets[0].to_arrow_table(), output_path, partition_cols=["d"], basename_template="{i}.pq")
+        Path(output_path, "notes.txt").write_text("no Parquet")
+
+    twice = n.PythonScriptNode(ctx, (n.PythonScriptNode(ctx, (source,), process_func=script),), process_func=script)
+    assert rows(whole, n.DataSinkNode(ctx, (twice,), Path("flat").absolute())) == [
+        (9007199254740993, 0),
+        (9007199254740993, 1),
+    ]
+
+
+def test_a_sink_over_its_own_input_loses_nothing(whole, ctx, source):
+    assert len(rows(whole, n.DataSinkNode(ctx, (source,), Path("in").absolute(), "manifest", overwrite=True))) == 400
+
+
+def test_a_day_without_rows(whole, ctx, source):
+    nothing = n.SqlEngineNode(ctx, (n.DataSetPartitionNode(ctx, (source,), 2),), "FROM {0} WHERE v < 0")
+    assert each(whole, n.ArrowBatchNode(ctx, (nothing,), process_func=lambda _, tables: tables[0])) == [(None, 0)] * 2

@@ -131,3 +131,12 @@ def test_each_partition_is_written_apart(whole):
 def test_wrong_arguments(whole, arguments):
     with pytest.raises(mp.QueryError):
         whole.sql(NUMBERS).repartition(**arguments)
+
+
+def test_a_condition_that_no_row_meets_keeps_the_partitions(whole):
+    frame = whole.sql(NUMBERS).repartition(3)
+    assert each(frame.filter("false"), "count(*)") == each(frame.filter("v = NULL"), "count(*)") == [(0,)] * 3
+
+
+def test_braces_doubled_for_format(whole):
+    assert each(whole.sql("SELECT 1 AS v"), "{{'a': v}}") == [({"a": 1},)]

@@ -71,6 +71,13 @@ def proportional_bytes(pid: int) -> int:
     return 0
 
 
+def shared_bytes(pid: int) -> int:
+    """The shared memory that a process has mapped."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
+        return sum(int(line.split()[1]) * 1024 for line in status if line.startswith("RssShmem:"))
+    return 0
+
+
 def anonymous_bytes(process: psutil.Process) -> int:
     """The resident memory that a kernel cannot reclaim; 0 for a process that has ended."""
     try:

@@ -77,8 +77,10 @@ class Code:
 
     name: str
     path: str
-    #: Equal for the same code and captured values, in any run of the program.
+    #: In a job, equal for the same code and captured values in any run of the program.
     digest: str
+    #: That of the pickle, which tells apart whatever the first may overlook.
+    content: str
 
 
 @dataclass(frozen=True)

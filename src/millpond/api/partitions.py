@@ -1,11 +1,13 @@
 """Verbs that work on partitions, with smallpond's meanings."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
 from millpond.api.base import FrameBase
 from millpond.api.expr.core import Flags
 from millpond.api.expr.rendering import row_sql, sort_sql
+from millpond.api.expr.types import is_number
 from millpond.engine.partitions import MOST_PARTITIONS, Evenly, Shuffled
 from millpond.engine.relations import Step
 from millpond.errors import QueryError
@@ -37,6 +39,8 @@ class Partitions(FrameBase):
         keyed, keys = self._with_keys("repartition", by if hash_by is None else hash_by)
         if by is not None and keys != 1:
             raise QueryError("repartition takes one expression for by=; several go with hash_by=")
+        if by is not None and not is_number(kind := keyed._schema[-1][1]):
+            raise QueryError(f"by= must give each row's partition as a number, not as {kind}; hash_by= takes any keys")
         table = Shuffled(inputs=(keyed._relation,), count=count, keys=keys, is_hashed=by is None)
         return self._over(table, self._schema)
 
@@ -79,6 +83,9 @@ def partition_count(count: object) -> int:
 def _with_names(query: str, names: Sequence[str]) -> str:
     """Braces in strings, and those of structs, stay as they are."""
     words = tokens(query)
+    if any((one.text, other.text, one.stop) == ("{", "{", other.start) for one, other in itertools.pairwise(words)):
+        query = query.replace("{{", "{").replace("}}", "}")  # never SQL, so it was written for `str.format`
+        words = tokens(query)
     for opening, number, closing in reversed(list(zip(words, words[1:], words[2:], strict=False))):
         if (opening.text, closing.text) == ("{", "}") and number.text.isdecimal():
             if int(number.text) >= len(names):

@@ -71,9 +71,11 @@ def _show(folder: Path) -> None:
 def _remove(root: Path, folder: Path, *, outputs: bool) -> None:
     with journal.locked(folder):
         journal.read(folder)  # a newer job may keep things elsewhere
-        for path in root.glob(f"output/*/{glob.escape(folder.name)}.*") if outputs else ():
+        for path in list(root.glob(f"output/*/{glob.escape(folder.name)}.*")) if outputs else ():
             if re.fullmatch(r"(\.\d+){3}", path.name.removeprefix(folder.name)):
                 shutil.rmtree(path)
+                if not any(path.parent.iterdir()):
+                    path.parent.rmdir()
         shutil.rmtree(folder)
     print(f"removed {folder.name}")
 

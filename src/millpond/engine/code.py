@@ -1,6 +1,8 @@
 """Users' functions on their way to executors."""
 
 import functools
+import hashlib
+import inspect
 import linecache
 import marshal
 import os
@@ -13,10 +15,12 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import cloudpickle
+from xxhash import xxh3_128
 
-from millpond.engine.fingerprint import fingerprint
+from millpond.engine.fingerprint import fingerprint, is_cached
 from millpond.engine.state import State
 from millpond.errors import QueryError
+from millpond.modules import cached
 from millpond.tasks import Code
 
 
@@ -35,6 +39,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.cells: dict[str, list[str]] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if is_cached(value) and (value.__module__ == "__main__" or "<" in value.__qualname__):  # it cannot be imported
+            return cached, (value.__wrapped__, value.cache_parameters())
         if not isinstance(value, types.CodeType):
             return super().reducer_override(value)
         if not os.path.isfile(value.co_filename):
@@ -52,6 +58,8 @@ def ship(
     """The function as it is now, with the values that it has captured. The arguments are a class's, or come first."""
     if not callable(function):
         raise QueryError(f"a function or a class was expected, not {type(function).__name__}")
+    if inspect.iscoroutinefunction(function):
+        raise QueryError(f"the function {name_of(function)} is async; call it through asyncio.run in a plain one")
     contents, name = (function, tuple(arguments), dict(keywords or {})), name or name_of(function)
     folder = state.runtime.scratch.new_folder("code")
     try:
@@ -65,7 +73,9 @@ def ship(
             f"the function {name} cannot be sent to an executor: {error}. "
             "Open files, connections and locks belong in the __init__ of a class, which runs there"
         ) from None
-    shipped = Shipped(Code(name, str(folder / "pickle"), fingerprint(contents)))
+    with open(folder / "pickle", "rb") as written:
+        content = hashlib.file_digest(written, xxh3_128).hexdigest()
+    shipped = Shipped(Code(name, str(folder / "pickle"), fingerprint(contents) if state.resume else content, content))
     state.runtime.scratch.tie(folder, shipped)
     return shipped
 

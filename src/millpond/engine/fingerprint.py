@@ -4,21 +4,24 @@ Its pickle cannot tell. That names an importable function without its code, and 
 in every run.
 """
 
+import contextlib
 import copyreg
 import dis
+import functools
+import importlib.machinery
+import importlib.util
 import pickle
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 from xxhash import xxh3_128
 
-_INSTALLED = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
+from millpond.modules import is_own_file
+
 # What Python keeps in every class, and what changes when one is merely used or moved in its file.
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 
@@ -47,6 +50,8 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
         """What stands for the value in the pickle; None for the value itself."""
         if isinstance(value, set | frozenset):
             return "set", *sorted(repr(v) if isinstance(v, str | int | bytes) else fingerprint(v) for v in value)
+        if is_cached(value):
+            return "cached", value.__wrapped__
         if not isinstance(value, types.FunctionType | type | types.ModuleType | types.CodeType):
             return None
         if isinstance(value, types.CodeType):
@@ -57,9 +62,10 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
             return f"again {self._seen[id(value)]}"
         self._seen[id(value)] = len(self._seen)
         if _is_installed(module) and "<" not in name:
-            return f"{name} {getattr(sys.modules.get(module.partition('.')[0]), '__version__', '')}"
+            return f"{name} {_release(module)}"
         if isinstance(value, types.ModuleType):
-            return name, _source(value), [v for v in vars(value).values() if _is_own_definition(v)]
+            held = [(key, v) for key, v in vars(value).items() if not key.startswith("__")]
+            return name, _source(value), [(key, _if_constant(v)) for key, v in held]
         if isinstance(value, type):
             members = sorted((k, v) for k, v in vars(value).items() if k not in _BOOKKEEPING)
             return name, value.__bases__, [(k, v) for k, v in members if not isinstance(v, types.MemberDescriptorType)]
@@ -72,7 +78,8 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
         if module != "__main__":  # executors import the module, so its connections and caches are their own
             reached = [(name, _if_constant(value)) for name, value in reached]
         cells = [cell.cell_contents if cell != types.CellType() else None for cell in function.__closure__ or ()]
-        return code, reached, cells, function.__defaults__, function.__kwdefaults__
+        imported = [] if _is_installed(module) else _imported(code, function.__globals__.get("__package__"), set())
+        return code, reached, imported, cells, function.__defaults__, function.__kwdefaults__, function.__dict__
 
     def reducer_override(self, value: Any) -> Any:
         reduced = super().reducer_override(value)
@@ -84,6 +91,41 @@ class _Fingerprinter(cloudpickle.Pickler):  # type: ignore[misc]
             return str, (type(value).__qualname__,)
 
 
+def is_cached(value: Any) -> bool:
+    return isinstance(value, functools._lru_cache_wrapper)
+
+
+def _imported(code: types.CodeType, package: str | None, seen: set[str]) -> list[bytes]:
+    """The text of the user's modules that the code imports as it runs, and of those that they import."""
+    sources, steps = [], [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError):
+                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+                for full in (name, *(f"{name}.{member}" for member in members.argval or ())):
+                    sources += _module_sources(full, seen)
+    nested = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return sources + [source for inner in nested for source in _imported(inner, package, seen)]
+
+
+def _module_sources(name: str, seen: set[str]) -> list[bytes]:
+    """Found without importing anything."""
+    sources, folders, parts = [], None, name.split(".")
+    for full in (".".join(parts[: count + 1]) for count in range(len(parts))):
+        spec = importlib.machinery.PathFinder.find_spec(full.rpartition(".")[2], folders)
+        if spec is None or (spec.origin and not is_own_file(spec.origin)):
+            break
+        folders = list(getattr(spec.submodule_search_locations, "_path", spec.submodule_search_locations) or ())
+        if spec.origin and full not in seen:
+            seen.add(full)
+            sources.append(text := Path(spec.origin).read_bytes())
+            with contextlib.suppress(SyntaxError):
+                sources += _imported(
+                    compile(text, spec.origin, "exec"), full if folders else full.rpartition(".")[0], seen
+                )
+    return sources
+
+
 def _if_constant(value: Any) -> Any:
     try:
         return value if _is_own_definition(value) else fingerprint(value)
@@ -92,7 +134,7 @@ def _if_constant(value: Any) -> Any:
 
 
 def _is_own_definition(value: Any) -> bool:
-    return isinstance(value, types.FunctionType | type | types.ModuleType)
+    return isinstance(value, types.FunctionType | type | types.ModuleType) or is_cached(value)
 
 
 def _globals_of(code: types.CodeType) -> Iterator[str]:
@@ -102,12 +144,24 @@ def _globals_of(code: types.CodeType) -> Iterator[str]:
             yield from _globals_of(constant)
 
 
-@cache
+@functools.cache
 def _is_installed(module: str | None) -> bool:
     if module == "__main__" or module not in sys.modules:
         return False
-    path = getattr(sys.modules[module or ""], "__file__", None)
-    return path is None or path.startswith(_INSTALLED) or "-packages" in path
+    return not is_own_file(getattr(sys.modules[module or ""], "__file__", None))
+
+
+@functools.cache
+def _release(module: str) -> str:
+    """A package of the user's may be installed anew under the same version, so the module's own text counts too."""
+    package = sys.modules.get(module.partition(".")[0])
+    is_foreign = module.partition(".")[0] not in (*sys.stdlib_module_names, "millpond")
+    text = (
+        _source(sys.modules[module])
+        if is_foreign and str(getattr(sys.modules[module], "__file__", "")).endswith(".py")
+        else b""
+    )
+    return f"{getattr(package, '__version__', '') if is_foreign else ''} {xxh3_128(text).hexdigest()}"
 
 
 def _source(module: types.ModuleType) -> bytes:

@@ -31,6 +31,9 @@ class Imported(Table):
     source: Ipc
     counts: tuple[int, ...]
 
+    def recipe(self) -> object:
+        return [file.path for file in self.source.files]
+
     def resolve(self, resolver: Resolver) -> Rows:
         source = self.source
         fields = {fresh(): field for field in positional(len(source.schema))}

@@ -48,7 +48,7 @@ def run_tasks(
     batching: Batching,
 ) -> list[Result]:
     """Task `n` gets a stream of partition `n` of each input."""
-    query, runs = Query(state, Step(sql="SELECT 1", inputs=tuple(inputs)), confinement), 1
+    query, runs = Query(state, Step(sql="SELECT 1", inputs=tuple(inputs), is_partial=True), confinement), 1
     done: dict[int, Result] = {}
     with state.statements.held(write=False):
         while len(done) < len(tasks):

@@ -9,12 +9,14 @@ import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from xxhash import xxh3_128_hexdigest
+
 from millpond.engine.analysis import Analyser, Analysis, Lessons
 from millpond.engine.descriptions import describe_stage
 from millpond.engine.execution import Confinement, DataLost, Execution, error_for
 from millpond.engine.parameters import parameters_for
 from millpond.engine.partitions import Shuffled
-from millpond.engine.relations import Blocks, Relation, Schema, Step
+from millpond.engine.relations import Blocks, Relation, Schema, Step, unpinned
 from millpond.engine.resolver import Resolver, Rows
 from millpond.engine.sinks import RowsSink, Sink, TableSink
 from millpond.engine.stages import Rehearsal, Stages, Target, is_long_scan, reads_catalog, sized
@@ -30,7 +32,7 @@ from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.rules import is_unreadable
 from millpond.sqltext import identifier
-from millpond.tasks import Cause, Failure, Job, Parameters, Result
+from millpond.tasks import Cause, Failure, FileStamp, Job, Parameters, Result
 
 log = logging.getLogger("millpond")
 
@@ -43,6 +45,7 @@ class Query:
         is_head = isinstance(root, Step) and not root.is_partial
         self.state, self.confinement = state, confinement
         self.root = root if isinstance(root, Step) and is_head else Step(sql=f"FROM {root.name}", inputs=(root,))
+        self._stamps: set[FileStamp] = set()
         self._is_shuffle = isinstance(root, Shuffled)
         self._blocks, self._lessons = Blocks(self.root), Lessons()
         self._text = self._blocks.text(self.root)
@@ -113,9 +116,16 @@ class Query:
                     for result in results if streams else list(results):
                         delivered = delivered or result.row_count > 0
                         yield result
+                self._stamps = execution.stamps
                 return
             except (DataLost, RecursionError, QueryError) as error:
                 self.learn(error, runs := runs + isinstance(error, DataLost), delivered=delivered)
+
+    def source(self) -> str:
+        """Equal, in any run of the program, for the same query on the same files as its last run read."""
+        recipes = [relation.recipe() for relation in unpinned(self.root).walk()]
+        files = sorted((file.path, file.size, file.modified) for file in self._stamps)
+        return xxh3_128_hexdigest(repr((recipes, files)).encode(errors="surrogatepass"))
 
     def store(self, execution: Execution) -> Rows:
         """One attempt at storing the partitions, which last as long as the execution. The caller holds the lock."""

@@ -1,5 +1,6 @@
 """What a frame is made of: SQL steps, and tables that SQL cannot name. Nothing here runs."""
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,6 +32,10 @@ class Relation:
         """What makes the same rows without keeping any stored ones alive; its own inputs are left as they are."""
         return self
 
+    def recipe(self) -> object:
+        """What tells it from others of its kind, beside its inputs and the files that it reads."""
+        return type(self).__name__
+
     def walk(self) -> list["Relation"]:
         """Every relation once, inputs first. Not recursive, since a loop in a user's program makes long chains."""
         found: dict[Relation, None] = {}
@@ -51,6 +56,11 @@ class Step(Relation):
     parameters: Parameters | None = None
     #: Whether it runs once for each partition of its inputs.
     is_partial: bool = False
+
+    def recipe(self) -> object:
+        return functools.reduce(
+            lambda text, read: text.replace(read.name, "input"), self.inputs, self.sql
+        ), self.parameters
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

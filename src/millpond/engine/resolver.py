@@ -9,8 +9,9 @@ from millpond.engine.relations import Blocks, Relation, Step, Table
 from millpond.engine.stages import Stages
 from millpond.errors import QueryError
 from millpond.plan.duck.reader import Plan
+from millpond.plan.duck.tokens import tokens
 from millpond.plan.expressions import Type, column, sql
-from millpond.plan.operators import Op, Opaque, Project, Scan, Shared, extend, union
+from millpond.plan.operators import Filter, Op, Opaque, Project, Scan, Shared, extend, union
 from millpond.plan.prune import prune
 from millpond.plan.repeatable import is_cheap, pipeline_scan
 from millpond.plan.shapes import shape
@@ -21,6 +22,7 @@ from millpond.plan.split.goal import Goal
 
 # More partitions than this are not worked on in one task.
 _LONGEST_UNION = 8
+_NEVER = ("false", "cast('f' as boolean)")
 
 #: Makes the analyser of a step that heads a query, given the tables that it reads.
 Analysers = Callable[[Step, Mapping[str, Placeholder]], Analyser]
@@ -105,8 +107,10 @@ class Resolver:
         rows = self.analysed(analyser, analyser.analyse())
         (template,) = rows.partitions
         uses = Counter(source.name for _, source in _placeholders(template))
-        tables = {name: tables[name] for name in (tables if step.is_partial else uses)}
-        if step.is_partial:
+        # DuckDB drops the table under a condition that no row meets, though that is row-wise too.
+        is_emptied = not uses and len(tables) == 1 and _has_no_rows(template) and _is_only_filtered(text)
+        tables = {name: tables[name] for name in (tables if step.is_partial or is_emptied else uses)}
+        if step.is_partial or is_emptied:
             rows = replace(rows, partitions=self._for_each(template, tables))
         elif uses and pipeline_scan(template):  # row-wise work leaves each row in its partition
             ((name, read),) = tables.items()
@@ -133,6 +137,16 @@ class Resolver:
             _bound(template, {name: (r, r.partitions[index % len(r.partitions)]) for name, r in tables.items()})
             for index in range(count)
         )
+
+
+def _has_no_rows(op: Op) -> bool:
+    filters = (below for below in op.walk() if isinstance(below, Filter))
+    return pipeline_scan(op) is not None and any(f.condition.sql.lower() in _NEVER for f in filters)
+
+
+def _is_only_filtered(text: str) -> bool:
+    words = {word.word for word in tokens(text)}
+    return "where" in words and not words & {"group", "over", "order", "limit", "distinct", "join", "union"}
 
 
 def _placeholders(op: Op) -> list[tuple[Scan, Placeholder]]:

@@ -9,6 +9,7 @@ import os
 import threading
 import uuid
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,6 +48,7 @@ class Resume:
         self._ends = {record["epoch"]: record["outcome"] for record in journal.earlier if record["type"] == "end"}
         self._seen: Counter[str] = Counter()
         self._shards: dict[int, str] = {}
+        self._published: set[Signature] = set()
         self._catalog = ""
         self._planning: Record | None = None
 
@@ -119,13 +121,27 @@ class Resume:
             return None
         return Failure(Cause.MEMORY, record["message"], rows_done=record["rows_done"])
 
-    def published_before(self, target: Path) -> list[tuple[set[Signature], bool]]:
-        """The files that earlier runs were about to put there, each time with whether that run then finished."""
-        records = (r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == str(target))
-        return [({(s, t) for s, t in r["files"]}, self._ends.get(r["epoch"]) == "finished") for r in records]
+    def replaceable(self, target: Path) -> set[Signature]:
+        """What earlier runs have put there, and this one has not."""
+        return _files(self._publications(target)) - self._published
 
-    def publishes(self, target: Path, files: set[Signature]) -> None:
-        self.journal.append("publish", target=str(target), files=sorted(files))
+    def publishes(self, target: Path, files: set[Signature], source: str) -> set[Signature]:
+        """Note what is about to be put there. Returns what the same write left in a run that then did not finish."""
+        with self._lock:
+            self._seen[f"{target} {source}"] += 1
+            source = f"{source}-{self._seen[f'{target} {source}']}"
+        self.journal.append("publish", target=str(target), source=source, files=sorted(files))
+        self._published |= files
+        records = self._publications(target)
+        finished = [record for record in records if self._ends.get(record["epoch"]) == "finished"]
+        return _files(record for record in records if record["source"] == source) - _files(finished) - self._published
+
+    def _publications(self, target: Path) -> list[Record]:
+        return [r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == str(target)]
+
+
+def _files(records: Iterable[Record]) -> set[Signature]:
+    return {(size, modified) for record in records for size, modified in record["files"]}
 
 
 class Kept(Future[Result | Failure]):

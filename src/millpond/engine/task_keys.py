@@ -30,7 +30,9 @@ def task_key(job: Job, shards: Mapping[int, str], catalog: str) -> str:
     environment, describer = job.environment, _Describer(shards)
     query = describer.query(job.sql, job.inputs)
     output = describer.output(job.output)
-    called = [replace(f, code=replace(f.code, path="")) for f in environment.functions if f.name in describer.text]
+    called = [
+        replace(f, code=replace(f.code, path="", content="")) for f in environment.functions if f.name in describer.text
+    ]
     parts = (
         duckdb.__version__,  # its hashes may change
         query,
@@ -82,4 +84,4 @@ class _Describer:
 
 
 def _call(call: FunctionCall) -> FunctionCall:
-    return replace(call, code=replace(call.code, path=""))
+    return replace(call, code=replace(call.code, path="", content=""))

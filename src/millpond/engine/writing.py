@@ -5,11 +5,11 @@ import errno
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from millpond.engine.query import Query
-from millpond.engine.resume import Resume, Signature, signatures
+from millpond.engine.resume import Resume, signatures
 from millpond.engine.sinks import ArrowSink, FileSink, copy_options
 from millpond.engine.state import State
 from millpond.errors import ConfigError, DiskBudgetError, QueryError
@@ -55,7 +55,7 @@ def write(
     if mode is Mode.OVERWRITE_PARTITIONS and not partition_by:
         raise ConfigError("overwriting partitions needs the columns to partition by")
     options = copy_options(named or file_format, compression, partition_by, file_size)
-    with staged(query.state, path, mode, is_folder=not named) as staging:
+    with staged(query.state, path, mode, is_folder=not named, source=query.source) as staging:
         folder, name = str(staging.path), Path(path).name if named else "rows"
         if named == "arrow":
             results, name = query.collect(ArrowSink(folder, is_single=True)), "rows.arrow"
@@ -81,7 +81,7 @@ def copy(query: Query, statement: Copy) -> int:
     is_folder = bool(words & _WRITES_A_FOLDER)
     mode = Mode.OVERWRITE if "overwrite" in words or not is_folder else Mode.CREATE
     mode = Mode.APPEND if is_folder and words & {"append", "overwrite_or_ignore"} else mode
-    with staged(query.state, statement.path, mode, is_folder=is_folder) as staging:
+    with staged(query.state, statement.path, mode, is_folder=is_folder, source=query.source) as staging:
         (result,) = query.collect(FileSink(str(staging.path), name, statement.options, True, statement.partition_by))
         if (written := Path(str(result.folder), name)).exists():
             staging.publish_tree(written) if is_folder else staging.publish_file(written)
@@ -107,28 +107,28 @@ def results_folder(query: Query) -> Iterator[str]:
 class _JobStaging(Staging):
     """Output that a job has published before is replaced, so that running it again doubles nothing."""
 
-    def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool) -> None:
-        self._resume, earlier = resume, resume.published_before(target.expanduser().resolve())
-        # What a finished run has appended stays, unless this one brings the very same files.
-        self._own: set[Signature] = {
-            s for files, finished in earlier if mode is not Mode.APPEND or not finished for s in files
-        }
-        super().__init__(
-            target, mode, is_folder=is_folder, is_own=lambda file: bool(self._own & set(signatures(file).values()))
-        )
+    def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool, source: Callable[[], str]) -> None:
+        self._resume, self._source = resume, source
+        self._own = resume.replaceable(target.expanduser().resolve()) if mode is Mode.CREATE else set()
+        super().__init__(target, mode, is_folder=is_folder, is_own=self._is_from_this_job)
+
+    def _is_from_this_job(self, file: Path) -> bool:
+        return bool(self._own.intersection(signatures(file).values()))
 
     def _publishing(self) -> None:
         files = set(signatures(self.path).values())
-        self._own |= files
-        self._resume.publishes(self.target, files)
+        self._own |= files | self._resume.publishes(self.target, files, self._source())
 
 
 @contextlib.contextmanager
-def staged(state: State, path: str, mode: Mode, *, is_folder: bool) -> Iterator[Staging]:
+def staged(
+    state: State, path: str, mode: Mode, *, is_folder: bool, source: Callable[[], str] = str
+) -> Iterator[Staging]:
+    """`source` tells, once the rows are written, what they were made from."""
     scratch = state.runtime.scratch
     with translated(path):
         staging = (
-            _JobStaging(state.resume, Path(path), mode, is_folder)
+            _JobStaging(state.resume, Path(path), mode, is_folder, source)
             if state.resume
             else Staging(Path(path), mode, is_folder=is_folder)
         )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from millpond.executor import ceiling
-from millpond.executor.conversions import as_table, given_as, tables_in
+from millpond.executor.conversions import Hints, as_table, given_as, rows_of, tables_in
 from millpond.executor.functions import Functions
 from millpond.sizes import MiB
 from millpond.tasks import Cause, Failure, FunctionCall, TaskError
@@ -52,7 +52,8 @@ class _Rows:
 
 
 class Caller:
-    def __init__(self, functions: Functions, call: FunctionCall, most_rows: int | None) -> None:
+    def __init__(self, functions: Functions, call: FunctionCall, most_rows: int | None, hints: Hints) -> None:
+        self._hints = hints
         self._functions, self._call, self._name = functions, call, call.code.name
         usual = _MOST_ROWS if call.kind == "batches" else _MOST_PYTHON_ROWS
         self._most_rows = min(call.batch_rows or usual, most_rows or call.batch_rows or usual)
@@ -109,15 +110,17 @@ class Caller:
     def _results(self, function: Any, table: pa.Table) -> Iterator[pa.Table]:
         match self._call.kind:
             case "batches" | "groups":
-                yield from tables_in(function(given_as(table, self._call.batch_format)), self._name)
+                yield from tables_in(function(given_as(table, self._call.batch_format)), self._name, self._hints)
             case "filter":
-                yield table.filter(pa.array([bool(function(row)) for row in table.to_pylist()], pa.bool_()))
+                yield table.filter(pa.array([bool(function(row)) for row in rows_of(table)], pa.bool_()))
             case "rows":
-                yield as_table([function(row) for row in table.to_pylist()], self._name)
+                yield as_table([function(row) for row in rows_of(table)], self._name, self._hints)
             case "lists of rows":
-                rows = (new for row in table.to_pylist() for new in function(row) or ())
-                while some := list(itertools.islice(rows, self._most_rows)):
-                    yield as_table(some, self._name)
+                rows = (new for row in rows_of(table) for new in function(row) or ())
+                count = 1
+                while some := list(itertools.islice(rows, count)):
+                    yield (result := as_table(some, self._name, self._hints))
+                    count = max(1, min(_MOST_PYTHON_ROWS, count * _GROWTH, len(some) * MiB // (result.nbytes + 1)))
 
 
 def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -1,12 +1,18 @@
 """Batches as users' functions take and return them."""
 
+import contextlib
+import datetime
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from millpond.errors import QueryError
+
+#: The types that columns of these names are likely to have, for values whose type Arrow would not find by itself.
+Hints = Mapping[str, pa.DataType]
+_NO_HINTS: Hints = {}
 
 
 def given_as(table: pa.Table, batch_format: str) -> Any:
@@ -14,99 +20,101 @@ def given_as(table: pa.Table, batch_format: str) -> Any:
         import polars
 
         return polars.from_arrow(table)
-    if batch_format == "pandas":
-        import pandas as pd
+    if batch_format != "pandas":
+        return table
+    import pandas as pd
 
-        frame = table.to_pandas(date_as_object=False, use_threads=False)
-        for index, values in enumerate(table.columns):  # floats would round large integers
-            if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
-                name = "boolean" if pa.types.is_boolean(values.type) else str(values.type).title().replace("Ui", "UI")
-                frame.isetitem(index, pd.api.types.pandas_dtype(name).__from_arrow__(values))
-        return frame
-    return table
+    frame = table.to_pandas(date_as_object=False, use_threads=False)
+    for index, values in enumerate(table.columns):  # beside NULLs pandas has floats, which would round large integers
+        if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
+            name = "boolean" if pa.types.is_boolean(values.type) else str(values.type).title().replace("Ui", "UI")
+            frame.isetitem(index, pd.api.types.pandas_dtype(name).__from_arrow__(values))
+        elif values.type.num_fields and not _is_plain_list(values):
+            frame.isetitem(index, pd.Series(values.to_pylist(maps_as_pydicts="lossy"), dtype=object))
+    return frame
 
 
-def tables_in(value: Any, name: str) -> Iterator[pa.Table]:
+def _is_plain_list(values: pa.ChunkedArray) -> bool:
+    if pa.types.is_struct(values.type) or pa.types.is_map(values.type) or values.type.field(0).type.num_fields:
+        return False
+    return not any(chunk.flatten().null_count for chunk in values.chunks)
+
+
+def rows_of(table: pa.Table) -> list[dict[str, Any]]:
+    has_maps = any("map<" in str(data_type) for data_type in table.schema.types)
+    rows: list[dict[str, Any]] = table.to_pylist(maps_as_pydicts="lossy") if has_maps else table.to_pylist()
+    return rows
+
+
+def hints_from(*schemas: pa.Schema) -> Hints:
+    """Arrow takes a dict for a struct, and a time for one in microseconds."""
+    return {f.name: f.type for schema in schemas for f in schema if "map<" in str(f.type) or "[ns" in str(f.type)}
+
+
+def tables_in(value: Any, name: str, hints: Hints = _NO_HINTS) -> Iterator[pa.Table]:
     """What a function has returned: a table of any library, columns by name, rows, nothing, or an iterator of those."""
     if isinstance(value, Iterator) or (isinstance(value, list | tuple) and value and not isinstance(value[0], Mapping)):
         for part in value:
-            yield from tables_in(part, name)
+            yield from tables_in(part, name, hints)
     elif value is not None:
-        yield as_table(value, name)
+        yield as_table(value, name, hints)
 
 
-def as_table(value: Any, name: str) -> pa.Table:
+def as_table(value: Any, name: str, hints: Hints = _NO_HINTS) -> pa.Table:
     pandas = sys.modules.get("pandas")
     is_pandas = pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
     if not (is_pandas or isinstance(value, Mapping | list | tuple) or hasattr(value, "__arrow_c_stream__")):
         raise QueryError(f"the function {name} returned {type(value).__name__}, where a table or rows were expected")
     try:
         if is_pandas:
-            frame = value if value.ndim == 2 else value.to_frame()
-            keeps_index = any(level is not None and level not in frame.columns for level in frame.index.names)
-            return pa.Table.from_pandas(frame.reset_index() if keeps_index else frame, preserve_index=False, nthreads=1)
+            return _from_pandas(value, name, hints)
         if isinstance(value, list | tuple):
-            return _from_rows(value, name)
-        if isinstance(value, Mapping) and not any(map(_is_column, value.values())):
-            return _from_rows([value], name)
+            return _from_rows(value, name, hints)
+        if isinstance(value, Mapping):
+            count = next((len(values) for values in value.values() if _is_column(values)), 1)
+            columns = {str(key): values if _is_column(values) else [values] * count for key, values in value.items()}
+            return pa.table({key: _column(values, hints.get(key)) for key, values in columns.items()})
         return value if isinstance(value, pa.Table) else pa.table(value)
     except (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise QueryError(f"what the function {name} returned is no table: {error}") from None
+
+
+def _from_pandas(value: Any, name: str, hints: Hints) -> pa.Table:
+    """A series with labels is a row, as `frame.sum()` is; any other is a column."""
+    if value.ndim == 1 and len(value) and value.index.name is None and all(isinstance(k, str) for k in value.index):
+        return _from_rows([value.to_dict()], name, hints)
+    frame = value if value.ndim == 2 else value.to_frame()
+    keeps_index = any(level is not None and level not in frame.columns for level in frame.index.names)
+    pairs = [(str(key), values) for key, values in (frame.reset_index() if keeps_index else frame).items()]
+    return pa.Table.from_arrays([_column(values, hints.get(key)) for key, values in pairs], [key for key, _ in pairs])
 
 
 def _is_column(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
 
 
-def _from_rows(rows: list[Any] | tuple[Any, ...], name: str) -> pa.Table:
+def _from_rows(rows: Sequence[Any], name: str, hints: Hints) -> pa.Table:
     if wrong := [row for row in rows if not isinstance(row, Mapping)][:1]:
         raise QueryError(f"the function {name} returned {type(wrong[0]).__name__}, where a row as a dict was expected")
     names = dict.fromkeys(key for row in rows for key in row)
-    return pa.table({str(key): [row.get(key) for row in rows] for key in names})
+    if rows and not names:
+        raise QueryError(f"the function {name} returned rows without any column")
+    return pa.table({str(key): _column([row.get(key) for row in rows], hints.get(key)) for key in names})
 
 
-def conformed(table: pa.Table, schema: pa.Schema, name: str, *, may_omit: bool) -> pa.Table:
-    """The table with the function's schema. No value is changed to fit. Rows as dicts `may_omit` columns."""
-    if table.schema.equals(schema):
-        return table
-    names = set(table.column_names)
-    if names - set(schema.names) or (len(names) < len(schema) and not may_omit) or len(names) < table.num_columns:
-        raise QueryError(
-            f"the function {name} returned the columns {', '.join(table.column_names)}, "
-            f"but its schema has {', '.join(schema.names)}; give all that it returns in schema="
-        )
-    columns = [
-        _cast(table[field.name], field, name) if field.name in names else pa.nulls(table.num_rows, field.type)
-        for field in schema
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
+def _column(values: Any, hint: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if getattr(values, "ndim", 1) > 1:  # a matrix, with a row for each row
+        values = list(values) if values.ndim == 2 else values.tolist()
+    is_objects = isinstance(values, list) or str(getattr(values, "dtype", "")) == "object"
+    if hint is not None and is_objects and isinstance(next((v for v in values if v is not None), None), _HINTED):
+        with contextlib.suppress(TypeError, ValueError):
+            return pa.array(values, hint)
+    array = pa.array(values)
+    if is_objects and pa.types.is_date(array.type) and any(isinstance(v, datetime.datetime) for v in values):
+        raise TypeError("a column has both dates and times")
+    return array
 
 
-def _cast(values: pa.ChunkedArray, field: pa.Field, name: str) -> pa.ChunkedArray | pa.Array:
-    if values.null_count == len(values):
-        return pa.nulls(len(values), field.type)
-    try:
-        if pa.types.is_map(field.type) and pa.types.is_struct(values.type):
-            maps = (row and [item for item in row.items() if item[1] is not None] for row in values.to_pylist())
-            return pa.array(maps, field.type)
-        if lost := _dropped(values.type, field.type):
-            raise pa.ArrowInvalid(lost)
-        return values.cast(field.type)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise QueryError(
-            f"the function {name} returned {values.type} in the column {field.name!r}, whose type is {field.type} "
-            f"({error}); declare a type that holds all of its values with schema="
-        ) from None
-
-
-def _dropped(given: pa.DataType, wanted: pa.DataType) -> str | None:
-    """What Arrow's checked cast would lose without a word."""
-    if pa.types.is_boolean(wanted) and (pa.types.is_integer(given) or pa.types.is_floating(given)):
-        return "a number is no truth value"
-    if pa.types.is_struct(given) and pa.types.is_struct(wanted):
-        if extra := [field.name for field in given if field.name not in wanted.names]:
-            return f"it has no field {extra[0]!r}"
-        return next(filter(None, (_dropped(field.type, wanted[field.name].type) for field in given)), None)
-    if given.num_fields == wanted.num_fields == 1:
-        return _dropped(given.field(0).type, wanted.field(0).type)
-    return None
+_HINTED = Mapping, list, datetime.datetime

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import importlib
 import linecache
 import os
 import pickle
@@ -16,6 +17,7 @@ from typing import Any
 from millpond.errors import QueryError
 from millpond.executor import ceiling
 from millpond.executor.failures import lacks_memory
+from millpond.modules import own_modules
 from millpond.sizes import format_size
 from millpond.tasks import Cause, Code, Failure, SqlFunction, TaskError
 
@@ -28,6 +30,9 @@ class Functions:
     def __init__(self) -> None:
         self._loaded: dict[str, Callable[..., Any]] = {}
         self._settled: set[str] = set()
+        #: The files of the user's modules that are loaded, as they were then.
+        self._modules: dict[str, tuple[int, int] | None] = {}
+        self._module_count = 0
         #: The memory of the process once the loaded functions had each been called.
         self.resting_bytes = 0
         #: That of the running attempt.
@@ -40,26 +45,42 @@ class Functions:
         self.rows: Counter[str] = Counter()
         #: The first failure. DuckDB keeps only an exception's text.
         self.failure: Failure | None = None
-        digests = {code.digest for code in wanted}
-        if digests - set(self._loaded) and set(self._loaded) - digests:
-            self._loaded = {digest: function for digest, function in self._loaded.items() if digest in digests}
-            self._settled &= digests
+        contents = {code.content for code in wanted}
+        if contents:
+            self._forget_edited_modules()
+        if contents - set(self._loaded) and set(self._loaded) - contents:
+            self._loaded = {content: function for content, function in self._loaded.items() if content in contents}
+            self._settled &= contents
             gc.collect()
+
+    def note_modules(self) -> None:
+        """After an attempt that called Python."""
+        if len(sys.modules) != self._module_count:
+            self._module_count = len(sys.modules)
+            self._modules = {**{path: _written(path) for path in own_modules().values()}, **self._modules}
+
+    def _forget_edited_modules(self) -> None:
+        """As a notebook reloads them. All of the user's go, since each may hold on to the others."""
+        if any(_written(path) != written for path, written in self._modules.items()):
+            for name in own_modules():
+                del sys.modules[name]
+            self._loaded, self._settled, self._modules, self._module_count = {}, set(), {}, 0
+        importlib.invalidate_caches()
 
     def load(self, code: Code) -> Callable[..., Any]:
         """Call under the ceiling. A class is made into its one instance."""
-        if code.digest not in self._loaded:
+        if code.content not in self._loaded:
             with self.calling(code, 1, settles=False):
                 function, arguments, keywords = self._unpickled(code)
                 if isinstance(function, type):
                     function = function(*arguments, **keywords)
                 elif arguments or keywords:
                     function = functools.partial(function, *arguments, **keywords)
-                self._loaded[code.digest] = function
-        return self._loaded[code.digest]
+                self._loaded[code.content] = function
+        return self._loaded[code.content]
 
     def forget(self, code: Code) -> None:
-        self._loaded.pop(code.digest, None)
+        self._loaded.pop(code.content, None)
 
     def _unpickled(self, code: Code) -> Any:
         """This imports the function's libraries, which map far more than they use, so the ceiling is set after it."""
@@ -81,6 +102,7 @@ class Functions:
     @contextlib.contextmanager
     def calling(self, code: Code, rows: int, *, settles: bool = True) -> Iterator[None]:
         """Around a call on this many rows or groups."""
+        folder = os.getcwd()
         try:
             yield
         except (TaskError, GeneratorExit):
@@ -88,20 +110,22 @@ class Functions:
         except BaseException as error:
             failure = _failure(code, error, rows)
         else:
+            os.chdir(folder)  # the query's own paths may be relative
             if settles:
                 self._settle(code)
             return
         raise TaskError(failure)  # outside the handler, so that the function's frames are freed
 
     def _settle(self, code: Code) -> None:
-        if code.digest not in self._settled:
-            self._settled.add(code.digest)
+        if code.content not in self._settled:
+            self._settled.add(code.content)
             self.resting_bytes = ceiling.resident_bytes()
             ceiling.refit(self.ceiling)
 
     def for_sql(self, function: SqlFunction) -> Callable[..., Any]:
         """What DuckDB calls. It loads nothing until then, so binding a query is cheap."""
         code, skips_nulls = function.code, not function.takes_nulls and not function.takes_arrays
+        is_whole = function.returns.endswith(("INT", "INTEGER"))
 
         def call(*arguments: Any) -> Any:
             if skips_nulls and None in arguments:
@@ -109,6 +133,8 @@ class Functions:
             rows = len(arguments[0]) if function.takes_arrays and arguments else 1
             try:
                 result = self.load(code)(*arguments)
+                if is_whole and isinstance(result, float) and not result.is_integer():  # DuckDB would round it
+                    raise QueryError(f"the function {code.name} returned {result}, but its type is {function.returns}")
             except BaseException as error:
                 failure = error.failure if isinstance(error, TaskError) else _failure(code, error, rows)
             else:
@@ -134,6 +160,12 @@ class Functions:
         name, rows = next(iter(self.rows.items()))
         message = f"{name} had kept {format_size(leaked)} after {rows:,} rows"
         return replace(failure, message=message, rows_done=rows)
+
+
+def _written(path: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        return (status := os.stat(path)).st_size, status.st_mtime_ns
+    return None
 
 
 def _failure(code: Code, error: BaseException, rows: int) -> Failure:

@@ -1,5 +1,6 @@
 """The parts of a job that call users' Python: a function's rows as DuckDB's input, its schema, and lone calls."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -10,12 +11,13 @@ import pyarrow as pa
 
 from millpond.executor.arrow_inputs import ArrowSource
 from millpond.executor.batches import Caller
-from millpond.executor.conversions import conformed
+from millpond.executor.conforming import conformed
+from millpond.executor.conversions import hints_from
 from millpond.executor.functions import Functions
 from millpond.sizes import MiB
 from millpond.sqltext import identifier
 from millpond.storage.shards import coalesce
-from millpond.tasks import Code, FunctionCall, Row, Sample, SampledColumn, TaskPlace, ToValue
+from millpond.tasks import Code, FunctionCall, Row, Sample, SampledColumn, TaskError, TaskPlace, ToValue
 
 # A sample goes on while it is this quick and light, since more rows tell more: a first 0 may be followed by 0.5.
 _SAMPLE_SECONDS = 0.1
@@ -45,7 +47,7 @@ def function_source(
     functions: Functions, call: FunctionCall, reader: pa.RecordBatchReader, schema: pa.Schema, most_rows: int | None
 ) -> ArrowSource:
     def batches() -> Iterator[pa.RecordBatch]:
-        for table in Caller(functions, call, most_rows).results(reader):
+        for table in Caller(functions, call, most_rows, hints_from(reader.schema, schema)).results(reader):
             if table.num_rows:
                 yield from conformed(table, schema, call.code.name, may_omit="rows" in call.kind).to_batches()
             del table
@@ -62,7 +64,7 @@ def sample(
     reader: pa.RecordBatchReader,
     most_rows: int | None,
 ) -> Sample:
-    caller, given = Caller(functions, call, most_rows), reader.schema
+    caller, given = Caller(functions, call, most_rows, hints_from(reader.schema)), reader.schema
     schema, rows, sizes, began, room = pa.schema([]), 0, dict[str, int](), None, 0
     with reader:
         for table in caller.results(reader, _SAMPLE_FIRST_ROWS):
@@ -76,6 +78,10 @@ def sample(
     if not functions.rows and not rows and call.kind == "batches":
         for table in caller.called(given.empty_table(), 0):
             schema = table.schema
+    elif not functions.rows and call.kind == "groups":
+        with contextlib.suppress(TaskError):  # it may rightly count on a group having a row
+            for table in caller.called(given.remove(len(given) - 1).empty_table(), 0):
+                schema = table.schema
     columns = []
     for field in schema:
         same = given.field(field.name).type if given.names.count(field.name) == 1 else None

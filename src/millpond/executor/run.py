@@ -49,6 +49,8 @@ class Executor:
             outcome = with_file_names(outcome, job) if job and outcome.exception is None else outcome
         measured = replace(inputs.measured(), functions=tuple(functions.rows), profile=inputs.profiler.profile())
         del inputs
+        if job and job.needs_python:
+            functions.note_modules()
         if is_sound or functions.rows:
             self._release_memory(is_sound)
         leaked = functions.leaked_bytes()

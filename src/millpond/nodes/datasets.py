@@ -5,6 +5,7 @@ import glob
 import itertools
 import os
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,7 +49,7 @@ class DataSet:
             raise QueryError(f"cannot read {path}: no such file or folder")
         pattern = os.path.join(glob.escape(path), *["**"] * self.recursive, "*") if os.path.isdir(path) else path
         found = glob.glob(pattern, recursive=True)
-        return sorted(file for file in found if os.path.isfile(file) and not os.path.basename(file).startswith("_"))
+        return in_order(file for file in found if os.path.isfile(file) and not os.path.basename(file).startswith("_"))
 
     @property
     def num_files(self) -> int:
@@ -60,7 +61,7 @@ class DataSet:
 
     @property
     def num_rows(self) -> int:
-        if not self.resolved_paths:
+        if not self._readable_files():
             return 0
         with kernel.connect() as connection:
             return int(connection.execute(f"SELECT count(*) FROM {self.sql_query_fragment()}").fetchall()[0][0])
@@ -71,9 +72,12 @@ class DataSet:
 
     def sql_query_fragment(self) -> str:
         """What follows FROM in a query of DuckDB's that reads it."""
-        if not (files := self.resolved_paths):
+        if not (files := self._readable_files()):
             raise QueryError(f"found no file for {self!r}")
         return f"(SELECT {self._items()} FROM {self._table(literal_list(map(glob.escape, files)))})"
+
+    def _readable_files(self) -> list[str]:
+        return self.resolved_paths
 
     def _items(self) -> str:
         return ", ".join(map(identifier, self.columns)) if self.columns else "*"
@@ -88,7 +92,7 @@ class DataSet:
         """A task's `cpu_limit` says how many threads read it; `max_workers` has no effect."""
         import pyarrow as pa
 
-        return self.to_batch_reader().read_all() if self.resolved_paths else pa.table({})
+        return self.to_batch_reader().read_all() if self._readable_files() else pa.table({})
 
     def to_pandas(self) -> "pd.DataFrame":
         return self.to_arrow_table().to_pandas()
@@ -109,6 +113,11 @@ class DataSet:
 
 
 _WHICH_FILES = ("paths", "_files", "recursive")
+
+
+def in_order(paths: Iterable[str]) -> list[str]:
+    """With numbers in the order of their values."""
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path))
 
 
 def merged(datasets: Sequence[DataSet]) -> DataSet | None:
@@ -139,15 +148,16 @@ class ParquetDataSet(DataSet):
         self.generated_columns, self.union_by_name = checked_generated(generated_columns), union_by_name
         #: If set, only these rows of each file.
         self._ranges: list[range] | None = None
-        #: Whether Millpond wrote the files, so that a folder with `=` in its name is no Hive partition.
-        self._is_written = False
+        #: Whether a node wrote the files, which may then be of any kind; and whether no folder of theirs is Hive's.
+        self._is_written = self._is_flat = False
+
+    def _readable_files(self) -> list[str]:
+        return [file for file in self.resolved_paths if not self._is_written or _is_parquet(file)]
 
     def partition_by_rows(self, npartition: int, random_shuffle: bool = False) -> list[Self]:
         """Equal numbers of rows. With `random_shuffle` the files are taken in a random order."""
-        import pyarrow.parquet as pq
-
         files = self.resolved_paths
-        ranges = self._ranges or [range(pq.read_metadata(file).num_rows) for file in files]
+        ranges = self._ranges or [range(_parquet_rows(file)) for file in files]
         whole = list(zip(files, ranges, strict=True))
         whole = random.Random(0).sample(whole, len(whole)) if random_shuffle else whole
         parts = []
@@ -166,7 +176,7 @@ class ParquetDataSet(DataSet):
         return ", ".join([super()._items(), *(n for n in self.generated_columns if n not in (self.columns or ()))])
 
     def _table(self, files: str) -> str:
-        options = ", union_by_name := true" * self.union_by_name + ", hive_partitioning := false" * self._is_written
+        options = ", union_by_name := true" * self.union_by_name + ", hive_partitioning := false" * self._is_flat
         tests = [
             f"(file_index = {index} AND file_row_number >= {rows.start} AND file_row_number < {rows.stop})"
             for index, rows in enumerate(self._ranges or ())
@@ -252,6 +262,20 @@ def checked_generated(names: Sequence[str] | None) -> list[str]:
     if unknown := set(names or ()) - {"filename", "file_row_number"}:
         raise ValueError(f"the generated columns are filename and file_row_number, not {min(unknown)}")
     return list(names or ())
+
+
+def _is_parquet(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _parquet_rows(path: str) -> int:
+    import pyarrow.parquet as pq
+
+    try:
+        return int(pq.read_metadata(path).num_rows)
+    except (ValueError, OSError) as error:
+        raise QueryError(f"cannot read {path}: {error}") from None
 
 
 def _columns_option(schema: Mapping[str, Any] | None) -> list[str]:

@@ -43,6 +43,8 @@ class DataSinkNode(Node):
         overwrite: bool = False,
     ) -> None:
         super().__init__(ctx, input_deps)
+        if not self.input_deps:
+            raise ValueError("a sink needs an input")
         if type not in _SINK_TYPES:
             raise ValueError(f"the type of a sink is one of {', '.join(_SINK_TYPES)}, not {type!r}")
         self.output_path = None if output_path is None else checked_path(output_path)

@@ -1,5 +1,6 @@
 """The tasks of the nodes that run users' code. A subclass overrides `process`."""
 
+import contextlib
 import itertools
 import os
 import pickle
@@ -7,7 +8,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from millpond.errors import QueryError
+from millpond.executor.conversions import given_as, tables_in
 from millpond.nodes import kernel
 from millpond.nodes.context import Function
 from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet
@@ -17,7 +21,6 @@ from millpond.sqltext import identifier
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
 #: Where a task that partitions by the user's code leaves its sets.
 PARTITIONS_FILE = "partitions.pickle"
@@ -43,8 +46,6 @@ class _ProcessTask(Task):
         return self.process_func(*arguments)
 
     def _write(self, returned: Any, folder: str = "") -> None:
-        from millpond.executor.conversions import tables_in
-
         stem = os.path.join(self.runtime_output_abspath, folder, self.output_filename)
         write_tables(tables_in(returned, "process"), stem, self._parquet, self._place.memory // 8)
 
@@ -61,13 +62,13 @@ class PythonScriptTask(_ProcessTask):
 class ArrowComputeTask(_ProcessTask):
     _streams = True
 
-    def process(self, runtime_ctx: RuntimeContext, input_tables: list["pa.Table"]) -> "pa.Table":
+    def process(self, runtime_ctx: RuntimeContext, input_tables: list[pa.Table]) -> pa.Table:
         return self._call(runtime_ctx, input_tables)
 
     def run(self) -> None:
         self._write(self.process(self.ctx, [self._given(reader.read_all()) for reader in self._readers]))
 
-    def _given(self, table: "pa.Table") -> Any:
+    def _given(self, table: pa.Table) -> Any:
         return table
 
 
@@ -75,7 +76,7 @@ class PandasComputeTask(ArrowComputeTask):
     def process(self, runtime_ctx: RuntimeContext, input_dfs: list["pd.DataFrame"]) -> "pd.DataFrame":
         return self._call(runtime_ctx, input_dfs)
 
-    def _given(self, table: "pa.Table") -> Any:
+    def _given(self, table: pa.Table) -> Any:
         return _as_pandas(table)
 
 
@@ -97,21 +98,30 @@ class ArrowBatchTask(ArrowStreamTask):
     """`process` is called with the next table of each input; an input that has ended gives an empty one."""
 
     def run(self) -> None:
-        self._write(self.process(self.ctx, list(map(self._given, tables))) for tables in self._batches())
+        self._write(self._results())
 
-    def _batches(self) -> Iterator[list["pa.Table"]]:
-        import pyarrow as pa
-
+    def _results(self) -> Iterator[Any]:
+        has_rows = False
         for batches in itertools.zip_longest(*self._readers):
-            pairs = zip(batches, self._readers, strict=True)
-            yield [pa.Table.from_batches([] if batch is None else [batch], reader.schema) for batch, reader in pairs]
+            has_rows = True
+            yield self._processed(batches)
+        if not has_rows:  # only to learn the columns, so it may well fail
+            with contextlib.suppress(Exception):
+                yield [
+                    table.slice(0, 0) for table in tables_in(self._processed([None] * len(self._readers)), "process")
+                ]
 
-    def _given(self, table: "pa.Table") -> Any:
+    def _processed(self, batches: Sequence[pa.RecordBatch | None]) -> Any:
+        pairs = zip(batches, self._readers, strict=True)
+        tables = (pa.Table.from_batches([] if batch is None else [batch], reader.schema) for batch, reader in pairs)
+        return self.process(self.ctx, list(map(self._given, tables)))
+
+    def _given(self, table: pa.Table) -> Any:
         return table
 
 
 class PandasBatchTask(ArrowBatchTask):
-    def _given(self, table: "pa.Table") -> Any:
+    def _given(self, table: pa.Table) -> Any:
         return _as_pandas(table)
 
 
@@ -135,12 +145,12 @@ class SqlEngineTask(_ProcessTask):
             values: dict[str, object] = {"batch_index": 0, "rand_seed": self.random_seed_uint32 % 2**31}
             for index, dataset in enumerate(self.input_datasets):
                 values[str(index)] = view = identifier(f"input_{index}")
-                if dataset.resolved_paths:
+                if dataset._readable_files():
                     connection.execute(f"CREATE VIEW {view} AS FROM {dataset.sql_query_fragment()}")
             values |= self.partition_infos_as_dict
             *earlier, last = (filled(q, {**values, "query_index": n}) for n, q in enumerate(self.sql_queries))
             for query in earlier:
-                connection.execute(query)
+                connection.execute(query).fetchall()
             if (relation := connection.sql(last)) is None:
                 raise QueryError("the last of a node's queries must return rows")
             reader = relation.to_arrow_reader(ROW_GROUP_ROWS // 8)
@@ -160,8 +170,9 @@ class UserDefinedPartitionTask(_ProcessTask):
             pickle.dump(datasets, file)
 
 
-def placeholders(query: str) -> set[str]:
-    return {found[1] for found in _PLACEHOLDER.finditer(query) if found[1]}
+def placeholders(query: str, named: Iterable[str] = ()) -> set[str]:
+    """Those outside strings, and those of the `named` ones that stand anywhere."""
+    return {found[1] for found in _PLACEHOLDER.finditer(query) if found[1]} | {n for n in named if f"{{{n}}}" in query}
 
 
 # Braces in strings, and those of structs, stay as they are.
@@ -171,10 +182,12 @@ _PLACEHOLDER = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--.*|\{(\w+)\}""")
 def filled(query: str, values: Mapping[str, object]) -> str:
     if unknown := placeholders(query) - set(values):
         raise QueryError(f"the query has {{{min(unknown)}}}, but the placeholders are {', '.join(values)}")
-    return _PLACEHOLDER.sub(lambda found: str(values[found[1]]) if found[1] else found[0], query)
+    for name in (name for name in values if not name.isdecimal()):
+        query = query.replace(f"{{{name}}}", str(values[name]))
+    query = _PLACEHOLDER.sub(lambda found: str(values[found[1]]) if found[1] else found[0], query)
+    is_for_format = "{{" in _PLACEHOLDER.sub("", query)  # which SQL never has
+    return query.replace("{{", "{").replace("}}", "}") if is_for_format else query
 
 
-def _as_pandas(table: "pa.Table") -> Any:
-    from millpond.executor.conversions import given_as
-
+def _as_pandas(table: pa.Table) -> Any:
     return given_as(table, "pandas")

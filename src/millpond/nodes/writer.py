@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 ROW_GROUP_ROWS = 122_880
 _LEVELLED = ("zstd", "gzip", "brotli")
+_CODECS = (*_LEVELLED, "snappy", "lz4", "uncompressed")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,10 @@ class ParquetOptions:
     dictionary_encoding: bool = False
     compression: str | None = "ZSTD"
     compression_level: int | None = 3
+
+    def __post_init__(self) -> None:
+        if self.codec not in _CODECS:
+            raise ValueError(f"parquet_compression is one of {', '.join(_CODECS)} or None, not {self.compression!r}")
 
     @property
     def codec(self) -> str:

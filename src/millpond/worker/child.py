@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from millpond.executor.ceiling import ENVIRONMENT, PYTHON_ENVIRONMENT
-from millpond.processes import anonymous_bytes, descendants, proportional_bytes, spawn
+from millpond.processes import anonymous_bytes, descendants, proportional_bytes, shared_bytes, spawn
 from millpond.storage.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant
 from millpond.worker.messages import Run
@@ -40,12 +41,16 @@ class Child:
         self.is_ready = False
         self.attempt: Attempt | None = None
         self.memory_bytes = 0
+        #: What no ceiling covers, which is shared memory and other processes, and its growth since the last reading.
+        self._outside = self.outside_growth = 0
 
     def measure_memory(self) -> int:
         """Its own memory, and that of the shard it is writing."""
         self.memory_bytes = anonymous_bytes(self._probe)
         if self.python is not None:
-            self.memory_bytes += sum(map(proportional_bytes, descendants(self._process.pid)))
+            outside = shared_bytes(self._process.pid) + sum(map(proportional_bytes, descendants(self._process.pid)))
+            self.outside_growth, self._outside = max(0, outside - self._outside), outside
+            self.memory_bytes += outside
         if self.attempt:
             self.attempt.peak_bytes = max(self.attempt.peak_bytes, self.memory_bytes)
             if self.attempt.memory_file is not None:
@@ -71,7 +76,9 @@ class Child:
 
     def cause_of_death(self) -> Failure:
         status = self._process.wait()
-        said = self._log.read_bytes()[:2000].decode(errors="replace").strip()
+        log = self._log.read_bytes()[-20_000:].decode(errors="replace")
+        # Of the stacks that Python prints as it crashes, only one matters.
+        said = re.sub(r"(?s)Thread 0x.*?\n\n|\nExtension modules:.*", "", log)[:2000].strip()
         how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
         # Not every library survives a failed allocation: some abort, or follow the null pointer.
         at_ceiling = self.attempt is not None and self.attempt.peak_bytes > 0.8 * self.attempt.grant.ceiling

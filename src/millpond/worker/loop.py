@@ -25,6 +25,7 @@ _IDLE_SECONDS = 0.2
 # A short task's peak would slip between calm readings.
 _YOUNG_SECONDS = 0.5
 _REPORT_SECONDS = 0.2
+_READINGS_AHEAD = 3
 # An idle executor this far above its resting size has leaked or fragmented; a new one costs less than it withholds.
 _IDLE_SLACK = 28 * MiB
 _KILLED = Measurements(was_killed=True)
@@ -74,6 +75,7 @@ class Worker:
         """Watching costs CPU time too. Far from the limit a long task is left to its ceiling for longer."""
         began = [attempt.began for _, attempt in self._running()]
         is_close = began and (self._used >= self._ladder.pause or time.monotonic() - max(began) < _YOUNG_SECONDS)
+        is_close = is_close or any(child.python is not None for child, _ in self._running())
         return _BUSY_SECONDS if is_close else _CALM_SECONDS if began else _IDLE_SECONDS
 
     def _running(self) -> list[tuple[Child, Attempt]]:
@@ -229,7 +231,8 @@ class Worker:
         ladder, store = self._ladder, self._store
         if time.monotonic() - self._measured >= _BUSY_SECONDS / 2:  # a burst of orders needs no reading each
             self._measure()
-        if self._used >= ladder.kill:
+        # What grows outside every ceiling is stopped while the next readings would still be in time.
+        if self._used + _READINGS_AHEAD * sum(child.outside_growth for child in self._children) >= ladder.kill:
             self._kill()
         if self._used >= ladder.spill:
             store.spill(store.memory_bytes - (self._used - ladder.target))

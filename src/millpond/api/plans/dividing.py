@@ -62,7 +62,7 @@ def _dealt(node: EvenlyDistributedPartitionNode, dataset: DataSet) -> Sequence[D
     count, files = node.npartitions, dataset.resolved_paths
     by_rows = node.partition_by_rows or len(files) < count
     if isinstance(dataset, ParquetDataSet) and files and by_rows:
-        if not dataset._is_written or all(file.endswith(".parquet") for file in files):
+        if dataset._readable_files() == files:
             return dataset.partition_by_rows(count, node.random_shuffle)
     elif isinstance(dataset, ArrowTableDataSet) or (files and by_rows and type(dataset) is not DataSet):
         return []

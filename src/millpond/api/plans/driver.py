@@ -39,7 +39,6 @@ class Plans:
         config, scratch = session._live().runtime.config, session._live().runtime.scratch
         job_id = config.job_id or f"job-{os.urandom(6).hex()}"
         self.context = nodes.RuntimeContext(job_id, str(config.job_root or scratch.path))
-        self.named = outputs.NamedOutputs(job_id)
 
     def run(self, session: "Session", plan: nodes.LogicalPlan) -> DataFrame:
         if not isinstance(plan, nodes.LogicalPlan):
@@ -50,26 +49,27 @@ class Plans:
         for udf in plan.ctx.udfs.values():
             kind = "arrow" if udf.use_arrow_type else "native"
             session.create_function(udf.name, udf.func, udf.params, udf.return_type, type=kind)  # type: ignore[arg-type]
-        run, flows = _Run(session, self), dict[nodes.Node, Flow]()
+        run, flows = _Run(session, self.context), dict[nodes.Node, Flow]()
         readers = Counter(dep for node in order for dep in node.input_deps)
         for node in order:
             flows[node] = run.flow(node, [flows[dep] for dep in node.input_deps])
             readers.subtract(node.input_deps)
             flows = {kept: flow for kept, flow in flows.items() if readers[kept] or kept is node}
         frame = flows[plan.root_node].as_frame()
-        self.named.sweep()
+        run.named.sweep()
         return frame
 
 
 class _Run:
-    def __init__(self, session: "Session", plans: Plans) -> None:
-        self._session, self._state, self._plans = session, session._live().state, plans
+    def __init__(self, session: "Session", context: nodes.RuntimeContext) -> None:
+        self._session, self._state, self._context = session, session._live().state, context
+        self.named = outputs.NamedOutputs(context.job_id)
 
     def flow(self, node: nodes.Node, inputs: list[Flow]) -> Flow:
-        if _has_tasks(node):
+        if _has_tasks(node, inputs):
             return self._tasks(node, inputs)
         if isinstance(node, nodes.DataSinkNode):
-            return outputs.sink(node, node.output_path or f"{self._plans.context.output_root}/{node}", inputs)
+            return outputs.sink(node, node.output_path or f"{self._context.output_root}/{node}", inputs)
         flow = self._partitioned(node, inputs) if isinstance(node, nodes.PartitionNode) else self._routed(node, inputs)
         if node.output_name or node.output_path:
             flow = replace(flow, owed=flow.owed or confinement(node))
@@ -84,7 +84,10 @@ class _Run:
             case nodes.SqlEngineNode():
                 flows = paired(inputs, node) if inputs else [Flow(session, [()], session.range(1))]
                 first, *others = (flow.as_frame() for flow in flows)
-                frame = first.partial_sql(node.sql_queries[0], *others)
+                try:
+                    frame = first.partial_sql(node.sql_queries[0], *others)
+                except QueryError as error:
+                    raise QueryError(f"{node}: {error}") from None
                 return Flow(session, flows[0].places, frame, owed=confinement(node), parquet=node._parquet)
             case nodes.UnionNode():
                 return chained(inputs)
@@ -142,8 +145,9 @@ class _Run:
         flows = paired(inputs, node) if inputs else []
         tasks, results, folder = self._run(node, node.create_task, flows)
         differ = len({row[1] for result in results for row in result.rows if row[0] == "schema"}) > 1
-        files = ([str(path) for path in outputs.files_under(Path(str(result.folder)))] for result in results)
-        sets: list[nodes.DataSet] = [written(some, differ=differ) for some in files]
+        files = (nodes.DataSet(str(result.folder), recursive=True).resolved_paths for result in results)
+        is_flat = not any("=" in path.parent.name for r in results for path in outputs.files_under(Path(str(r.folder))))
+        sets: list[nodes.DataSet] = [written(some, differ=differ, is_flat=is_flat) for some in files]
         flow = Flow(self._session, flows[0].places if flows else [()], None, sets, (folder,))
         if node.output_name or node.output_path:
             self._publish(node, tasks[0].default_output_name, flow, [[result] for result in results], renames=False)
@@ -152,7 +156,7 @@ class _Run:
     def _run(
         self, node: nodes.Node, build: _TaskBuilder, flows: Sequence[Flow]
     ) -> tuple[list[nodes.Task], list[Result], Folder]:
-        context, epoch = self._plans.context, self._session.sched_epoch
+        context, epoch = self._context, self._session.sched_epoch
         tasks, planned = [], []
         for number, place in enumerate(flows[0].places if flows else [()]):
             deps = [nodes.Task(context, (), place) for _ in flows]
@@ -160,6 +164,8 @@ class _Run:
             task.ctx = context  # the executor puts the epoch back, which must not make it another task
             for dep, flow in zip(deps, flows, strict=True):
                 dep.output = dep.output if task._streams else flow.as_sets()[number]
+                if isinstance(task, nodes.SqlEngineTask) and not dep.output.paths:
+                    dep.output = flow.without_rows()
             files = tuple(stamp(path) for dep in deps for path in dep.output.resolved_paths)
             tasks.append(task)
             planned.append(NodeTask(ship(self._state, runtime.attempt, [task], name=str(node)), files))
@@ -177,18 +183,19 @@ class _Run:
     def _publish(
         self, node: nodes.Node, task_name: str, flow: Flow, parts: Sequence[Sequence[Result]], *, renames: bool
     ) -> None:
-        root = node.output_path or self._plans.context.output_root
-        self._plans.named.publish(flow, root, node.output_name or task_name, parts, renames=renames)
+        root = node.output_path or self._context.output_root
+        self.named.publish(flow, root, node.output_name or task_name, parts, renames=renames)
 
 
-def _has_tasks(node: nodes.Node) -> bool:
+def _has_tasks(node: nodes.Node, inputs: Sequence[Flow]) -> bool:
     """Whether it runs as Python tasks, one for each partition."""
     if not isinstance(node, nodes.SqlEngineNode):
         return type(node).create_task is not nodes.Node.create_task
     kind = type(node)
     if kind.spawn is not nodes.SqlEngineNode.spawn or kind.create_task is not nodes.SqlEngineNode.create_task:
         return True
-    names = placeholders(text := node.sql_queries[0])
+    dimensions = [info.dimension for flow in inputs for info in flow.places[0]]
+    names = placeholders(text := node.sql_queries[0], ["rand_seed", *dimensions])
     if len(node.sql_queries) > 1 or not all(map(str.isdecimal, names)):
         return True
     statements = read_script(filled(text, dict.fromkeys(names, "input")))
@@ -221,4 +228,5 @@ def _projected(node: nodes.ProjectionNode, flow: Flow) -> Flow:
     frame = flow.as_frame()
     named = [*node.columns, *(name for name in node.generated_columns if name not in node.columns)]
     items = ", ".join(f"{text} AS {identifier(name)}" for name, text in row_sql(frame, str(node), named))
-    return Flow(flow.session, flow.places, frame._derive(f"SELECT {items} FROM {frame._name}"))
+    owed = None if set(named) <= set(frame.columns) else confinement(node)  # `random()` is the same for all readers
+    return Flow(flow.session, flow.places, frame._derive(f"SELECT {items} FROM {frame._name}"), owed=owed)

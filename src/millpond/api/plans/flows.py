@@ -79,7 +79,9 @@ class Flow:
         frame, folder, parquet = self.frame or self._read(), Folder(self.session, near), self.parquet
         options = copy_options("parquet", parquet.codec, (), None)
         options += [f"COMPRESSION_LEVEL {int(parquet.level)}"] if parquet.level and parquet.codec == "zstd" else []
-        sink = FileSink(str(folder.path), "rows.parquet", options, row_group_rows=parquet.row_group_size)
+        sink = FileSink(
+            str(folder.path), "rows.parquet", options, items=_exact(frame), row_group_rows=parquet.row_group_size
+        )
         parts: list[list[Result]] = [[] for _ in self.places]
         for result in Query(self.session._live().state, frame._relation, self.owed).collect(sink):
             parts[result.part].append(result)
@@ -87,6 +89,15 @@ class Flow:
         self.sets = [written([os.path.join(str(r.folder), sink.name) for r in part]) for part in parts]
         self.frame, self.owed, self.folders = None if self.owed else self.frame, None, (folder,)
         return parts
+
+    def without_rows(self) -> DataSet:
+        """A set with the columns of the others, for a partition that has no file."""
+        model = next((s for s in self.as_sets() if isinstance(s, ParquetDataSet) and s._readable_files()), None)
+        if model is None:
+            return DataSet([])
+        empty = model._of(model._readable_files()[:1])
+        empty._ranges = [range(0)]
+        return empty
 
     def regrouped(self, groups: Groups, places: list[Place]) -> "Flow":
         if self.sets is not None:
@@ -113,10 +124,10 @@ class Flow:
         return stacked([blank if frame is None else frame for frame in frames], [1] * len(sets), self.folders)
 
 
-def written(files: Sequence[str], *, differ: bool = False) -> ParquetDataSet:
-    """Files that a node has written, whose schemas may `differ`."""
+def written(files: Sequence[str], *, differ: bool = False, is_flat: bool = True) -> ParquetDataSet:
+    """Files that a node has written, whose schemas may `differ`, and which lie in Hive folders unless `is_flat`."""
     dataset = ParquetDataSet([], union_by_name=differ)._of(files)
-    dataset._is_written = True
+    dataset._is_written, dataset._is_flat = True, is_flat
     return dataset
 
 
@@ -171,6 +182,12 @@ def paired(flows: Sequence[Flow], node: object) -> list[Flow]:
     return result
 
 
+def _exact(frame: DataFrame) -> str | None:
+    """Parquet has no integer of 128 bits, which is what a sum is, and DuckDB would write one as a float."""
+    wide = [identifier(name) for name, kind in frame._schema if kind in ("HUGEINT", "UHUGEINT")]
+    return f"* REPLACE ({', '.join(f'CAST({name} AS DECIMAL(38, 0)) AS {name}' for name in wide)})" if wide else None
+
+
 def _shape(flow: Flow) -> str:
     return "(" + ", ".join(f"{info.dimension}: {info.npartitions}" for info in flow.places[0]) + ")"
 
@@ -186,7 +203,7 @@ def _by_name(dataset: DataSet) -> DataSet:
 def _readable(dataset: DataSet) -> DataSet:
     """A script may write files of any kind, of which SQL reads the Parquet ones."""
     if isinstance(dataset, ParquetDataSet) and dataset._is_written:
-        return dataset._of([file for file in dataset.resolved_paths if file.endswith(".parquet")])
+        return dataset._of(dataset._readable_files())
     return dataset if type(dataset) is not DataSet else DataSet([])
 
 

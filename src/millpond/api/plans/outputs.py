@@ -11,7 +11,7 @@ from typing import Any
 from millpond.api.extras import require
 from millpond.api.plans.flows import Flow, written
 from millpond.engine.writing import staged, translated
-from millpond.nodes.datasets import ParquetDataSet, merged
+from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet, in_order, merged
 from millpond.nodes.routing import DataSinkNode
 from millpond.storage.publish import Mode, link
 from millpond.tasks import Result
@@ -20,7 +20,7 @@ _MANIFEST = ".MANIFEST.txt"
 
 
 class NamedOutputs:
-    """Attempts write elsewhere, and an accepted one's folder is then linked here. One object serves a session."""
+    """Attempts write elsewhere, and an accepted one's folder is then linked here."""
 
     def __init__(self, job_id: str) -> None:
         self._job_id = job_id
@@ -51,7 +51,7 @@ class NamedOutputs:
             for path, target in files.items():
                 _place(path, partial / target, link)
             partial.rename(folder)
-        return [f"{top}/{runtime_id}/{target}" for target in files.values()]
+        return [f"{top}/{runtime_id}/{target}" for target in files.values() if not target.name.startswith((".", "_"))]
 
     def sweep(self) -> None:
         """Remove what earlier runs of the job put under the same names, and this one has done anew."""
@@ -82,7 +82,8 @@ def sink(node: DataSinkNode, target: str, inputs: Sequence[Flow]) -> Flow:
         listed: list[str] = []
         for flow in inputs:
             for file in _files(flow, staging.path):
-                is_lasting = node.type == "manifest" and not flow.folders
+                is_replaced = Path(file).resolve().is_relative_to(staging.target)
+                is_lasting = node.type == "manifest" and not flow.folders and not is_replaced
                 name = Path(*[".files"] * (node.type == "manifest"), _name(len(listed), file))
                 if not is_lasting:
                     _place(Path(file), ready / name, shutil.copy2 if node.type == "copy" else link)
@@ -103,23 +104,25 @@ def _files(flow: Flow, near: Path | None) -> list[str]:
     return [file for dataset in flow.as_sets(near) for file in dataset.resolved_paths]
 
 
-def _is_partial(dataset: Any) -> bool:
+def _is_partial(dataset: DataSet) -> bool:
     is_cut = isinstance(dataset, ParquetDataSet) and bool(dataset._ranges or dataset.generated_columns)
-    return is_cut or bool(dataset.columns) or hasattr(dataset, "table")
+    has_hive_columns = (
+        type(dataset) is not DataSet
+        and not getattr(dataset, "_is_flat", False)
+        and any("=" in os.path.dirname(path) for path in dataset.paths)
+    )
+    return is_cut or has_hive_columns or bool(dataset.columns) or isinstance(dataset, ArrowTableDataSet)
 
 
 def _gathered(inputs: Sequence[Flow], files: Sequence[str], folders: tuple[Any, ...]) -> Flow:
-    alike = merged([dataset for flow in inputs for dataset in flow.as_sets()])
+    sets = [dataset for flow in inputs for dataset in flow.as_sets()]
+    alike = merged(sets)
     dataset = alike._of(files) if alike and len(inputs) == 1 else written(files, differ=True)
     return Flow(inputs[0].session, [()], None, [dataset], folders)
 
 
 def files_under(folder: Path) -> list[Path]:
-    """With numbers in the order of their values."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(
-        files, key=lambda path: [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
-    )
+    return list(map(Path, in_order(str(path) for path in folder.rglob("*") if path.is_file())))
 
 
 def _name(number: int, file: str) -> str:

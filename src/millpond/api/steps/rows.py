@@ -83,7 +83,7 @@ def unique(step: Step, subset: Any, keep: str, maintain_order: bool) -> str:
 
 
 def sample_count(step: Step, n: int, seed: int | None) -> str:
-    """DuckDB's own samples cannot be split, and their seed holds only on one thread."""
+    """The seed of DuckDB's own samples holds only on one thread."""
     draw, step.is_ordered = _draw(step, seed), False
     return f"{step.select(step.unchanged())} ORDER BY {draw} LIMIT {n}"
 
