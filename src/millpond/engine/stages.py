@@ -243,28 +243,6 @@ class Stages(Context):
         )
 
 
-class Rehearsal(Stages):
-    """Runs nothing. It notes what would be stored, and goes on with estimates of that."""
-
-    runs = False
-
-    def __init__(self, state: State, execution: Execution) -> None:
-        super().__init__(state, execution)
-        self.noted: list[tuple[Sequence[Op], Buckets | None]] = []
-
-    def _shards(
-        self, ops: Sequence[Op], goal: Goal, types: Mapping[str, Type], buckets: Buckets | None, persists: bool
-    ) -> list[list[Shard]]:
-        self.noted.append((ops, buckets))
-        count = buckets.count if buckets else 1
-
-        def estimate(op: Op) -> Shard:
-            rows = math.ceil(shape(op).rows / count)
-            return Shard(0, 0, (rows,) * count, {name: int(rows * count * shape(op).width([name])) for name in types})
-
-        return [[estimate(op)] for op in ops]
-
-
 def _for_the_wire(name: str, column_type: Type) -> str:
     """Every piece is cast to the stage's own types, which a union's parts need not have."""
     value, wire = f"CAST({name} AS {column_type.name})", wire_type(column_type.name)

@@ -1,0 +1,100 @@
+"""What a job reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """A file as it was when the query was planned."""
+
+    path: str
+    size: int
+    modified: int
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Rows `start` to `stop` of some buckets of a shard, which is what one task stored."""
+
+    shard: int
+    #: The shard's place among those of its stage, from which its rows' positions are made.
+    ordinal: int
+    buckets: range
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class ShardInput:
+    """Stored rows. `position`, if set, names a further column that gives each row a unique, stable number."""
+
+    segments: tuple[Segment, ...]
+    #: Each column's index in the shards, and its name here.
+    columns: tuple[tuple[int, str], ...]
+    position: str | None
+
+
+@dataclass(frozen=True)
+class IpcInput:
+    """Arrow IPC files, or share `part` out of `parts` of their rows."""
+
+    paths: tuple[str, ...]
+    part: int = 0
+    parts: int = 1
+
+
+@dataclass(frozen=True)
+class ParquetInput:
+    """Columns of a Parquet file that DuckDB cannot read within the limit, a few rows at a time."""
+
+    path: str
+    rows: range
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TextInput:
+    """Whole records of a text file. The SQL finds the path of a copy in the variable named like the input."""
+
+    path: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Code:
+    """A user's function or class, pickled into a file."""
+
+    name: str
+    path: str
+    #: In a job, equal for the same code and captured values in any run of the program.
+    digest: str
+    #: That of the pickle, which tells apart whatever the first may overlook.
+    content: str
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    code: Code
+    #: What the function is given, and what it returns.
+    kind: Literal["batches", "groups", "rows", "lists of rows", "filter"]
+    batch_format: str = "arrow"
+    batch_rows: int | None = None
+    #: The name and DuckDB type of each column that it returns; empty until that is known.
+    schema: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class FunctionInput:
+    """What a function returns for the rows of a query. For groups, the query's last column tells them apart."""
+
+    sql: str
+    inputs: Mapping[str, "Input"]
+    call: FunctionCall
+    #: Rows in each batch that leaves the query.
+    batch_rows: int
+
+
+Input = ShardInput | IpcInput | ParquetInput | TextInput | FunctionInput

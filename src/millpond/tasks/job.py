@@ -1,0 +1,130 @@
+"""A job, the session's state that it carries, and what it is given to run with."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from millpond.tasks.inputs import (
+    Code,
+    FileStamp,
+    FunctionInput,
+    Input,
+)
+from millpond.tasks.outputs import (
+    Output,
+    ToSample,
+    ToTask,
+    ToValue,
+)
+
+Parameters = Mapping[str, Any] | Sequence[Any]
+
+
+class Untyped(str):
+    """A parameter from the command line: text, unless the query can only be bound with it as a number."""
+
+
+@dataclass(frozen=True)
+class SqlFunction:
+    """A Python function that SQL can call. `parameters` is None where it takes any."""
+
+    name: str
+    code: Code
+    parameters: tuple[str, ...] | None
+    returns: str
+    takes_arrays: bool
+    takes_nulls: bool
+
+
+@dataclass(frozen=True)
+class Database:
+    """An attached database. One with options that Millpond does not manage is attached by its own `statement`."""
+
+    name: str
+    path: str
+    read_only: bool = False
+    statement: str | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The session's state, frozen. Executors keep none of their own, so that any can be killed."""
+
+    folder: str
+    settings: tuple[str, ...] = ()
+    databases: tuple[Database, ...] = ()
+    search_path: str = ""
+    writes: bool = False
+    #: If set, the databases may stay attached for later jobs with the same number; it changes with every write.
+    version: int | None = None
+    functions: tuple[SqlFunction, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything an executor needs, and a piece's whole identity: running it again is the retry."""
+
+    sql: str
+    output: Output
+    environment: Environment
+    parameters: Parameters | None = None
+    inputs: Mapping[str, Input] = field(default_factory=dict)
+    #: Temporary views for this job alone.
+    views: Mapping[str, str] = field(default_factory=dict)
+    stamps: tuple[FileStamp, ...] = ()
+    #: DuckDB settings for this job alone.
+    tuning: Mapping[str, str] = field(default_factory=dict)
+    #: Rows in each batch that leaves DuckDB.
+    output_rows: int = 32_768
+    #: If set, Arrow inputs enter in batches no longer than this, for rows that grow large on their way.
+    input_rows: int | None = None
+    #: Fewer threads than granted, where each one's buffers are large.
+    most_threads: int | None = None
+    #: One thread and early spilling, for a piece that has already run out of memory.
+    frugal: bool = False
+    #: For a job that changes a database: a file made just before the commit, which stops a retry from repeating it.
+    commit_marker: str | None = None
+    #: Whether to time DuckDB's operators and sample Python's stacks.
+    profiles: bool = False
+    #: Whether its files must be on disk before it reports, as a journal is about to say that they are.
+    syncs: bool = False
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether its executor must be one that can load NumPy and pandas."""
+        reads = any(isinstance(source, FunctionInput) for source in self.inputs.values())
+        return reads or bool(self.environment.functions) or isinstance(self.output, ToSample | ToValue | ToTask)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user allows each task of a node."""
+
+    cpus: int = 1
+    gpus: float = 0
+    #: Bytes beside the interpreter and Millpond's own libraries. By default, the CPUs' share of a worker.
+    memory: int | None = None
+    #: Whether it may also use what is idle.
+    boosts: bool = False
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a worker gives one attempt."""
+
+    threads: int
+    #: Bytes that DuckDB and the Arrow buffers may plan with.
+    memory: int
+    #: Anonymous bytes of the whole process past which an allocation fails.
+    ceiling: int
+    disk: int
+    #: A private folder, emptied after the attempt.
+    folder: str
+    #: Where the attempt's shard goes; up to `shard_room` bytes of it may go to `shard_memory` instead.
+    shard_path: str
+    shard_memory: str | None
+    shard_room: int
+    locations: Mapping[int, str]
+    #: The user's limits: the cores to run on, and the most bytes that the task may add to its process.
+    cores: tuple[int, ...] = ()
+    most_bytes: int | None = None

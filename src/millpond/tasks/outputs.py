@@ -1,0 +1,125 @@
+"""Where a job's rows go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from millpond.tasks.inputs import Code, FunctionCall, Input
+
+
+@dataclass(frozen=True)
+class ToRows:
+    """Return a few rows in the reply."""
+
+
+@dataclass(frozen=True)
+class ToTypes:
+    """Bind the query and return each column's name and type; nothing runs."""
+
+
+@dataclass(frozen=True)
+class ToConstant:
+    """The SQL is an expression. Evaluate it, and return a query that selects its value as a constant."""
+
+
+@dataclass(frozen=True)
+class ToShard:
+    """Store the rows. With more than one bucket, the last column says where each row goes."""
+
+    buckets: int
+    narrow_decimals: bool
+
+
+@dataclass(frozen=True)
+class ToArrow:
+    """Write an Arrow IPC stream into a new folder under `folder`, stopping once it is longer than `most_bytes`."""
+
+    folder: str
+    most_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class ToFiles:
+    """The SQL is a COPY statement up to its `TO`. It writes `name` in a new folder under `folder`."""
+
+    folder: str
+    name: str
+    options: str
+
+
+@dataclass(frozen=True)
+class ToRecordStarts:
+    """Find where a record starts at or after each offset of a text file; no SQL runs."""
+
+    path: str
+    offsets: tuple[int, ...]
+    delimiter: str
+    quote: str
+    escape: str
+
+
+@dataclass(frozen=True)
+class ToSample:
+    """Call a function on the query's first rows, and reply with one row: the `Sample` of what it returns."""
+
+    call: FunctionCall
+
+
+@dataclass(frozen=True)
+class SampledColumn:
+    name: str
+    type: str
+    #: Whether it may have the type of the input column of its name, and whether only NULLs were seen in some part.
+    is_kept: bool
+    is_open: bool
+    width: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: tuple[SampledColumn, ...]
+    rows_in: int
+    rows_out: int
+
+
+@dataclass(frozen=True)
+class ToValue:
+    """Call a function with no rows, and return its pickled result; no SQL runs."""
+
+    code: Code
+    keywords: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Stream:
+    sql: str
+    inputs: Mapping[str, Input]
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class ToTask:
+    """Call a function with a `TaskPlace` and a reader of each query, and reply with the rows that it returns.
+
+    The last of those holds only the number of rows that it wrote.
+    """
+
+    code: Code
+    #: It writes into a new folder under this one.
+    folder: str
+    queries: tuple[Stream, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskPlace:
+    """Where, and with what, an attempt runs."""
+
+    #: The task's number, the epoch and the count of earlier attempts, with dots between them.
+    name: str
+    folder: str
+    scratch: str
+    threads: int
+    memory: int
+
+
+Output = ToTask | ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue
