@@ -28,8 +28,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
 LIMIT = 384 * 2**20
 SCREEN = {"width": 1366, "height": 768}
-# The page draws a job's end up to two seconds later, which must not fall into the other program's turn.
-SETTLE_SECONDS = 2.2
+# The page draws a job's end up to four seconds later, which must not fall into the other program's turn.
+SETTLE_SECONDS = 4.2
 EVENTS = """
 SELECT hash(i) % 50000 AS customer, i AS moment, hash(i, 1) % 10000 / 100 AS amount, '/shop/item/' || hash(i, 2) AS page
 FROM range(1500000) AS numbers(i)

@@ -96,7 +96,7 @@ def test_browsers_that_stall_or_leave_hold_nothing_up(new_session):
     address = urlsplit(session.dashboard_link)
     browsers = [socket.create_connection((address.hostname, address.port)) for _ in range(6)]
     for browser in browsers[:4]:
-        browser.sendall(f"GET /state?revision=1&{address.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        browser.sendall(f"GET /state?wait=3&{address.query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
     browsers[0].close()
     with session._connection.monitor.history.held():  # as a request does, for as long as it likes
         assert session.sql(GROUPS).count() == 7

@@ -31,8 +31,8 @@ _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE
 # Each has a thread, whose memory comes out of the limit.
 _MOST_CONNECTIONS = 32
 _PATIENCE_SECONDS = 10
-# The server paces the page, so that it can hand over the last state at once when the session closes.
-_PACE_SECONDS = 1
+# The page does its waiting here, so that it gets the last state at once when the session closes.
+_LONGEST_WAIT_SECONDS = 3
 _FAREWELL_SECONDS = 0.2
 
 
@@ -110,7 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
             before, after, policy = page(is_live=True)
             self._send(HTTPStatus.OK, before + after, "text/html; charset=utf-8", policy)
         elif path == "/state":
-            self._state(given.get("revision", "0"), given.get("attempts", "0"))
+            self._state(*(given.get(name, "0") for name in ("revision", "attempts", "wait")))
         elif path == "/metrics":
             self._send(HTTPStatus.OK, metrics.metrics(self.server.history), metrics.CONTENT_TYPE)
         elif path == "/health":
@@ -125,13 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _refuse
 
-    def _state(self, revision: str, attempts: str) -> None:
+    def _state(self, revision: str, attempts: str, wait: str) -> None:
         server = self.server
-        if not all(re.fullmatch(r"[0-9]{1,18}", number) for number in (revision, attempts)):
-            self._send(HTTPStatus.BAD_REQUEST, "revision and attempts are whole numbers.\n")
+        if not all(re.fullmatch(r"[0-9]{1,18}", number) for number in (revision, attempts, wait)):
+            self._send(HTTPStatus.BAD_REQUEST, "revision, attempts and wait are whole numbers.\n")
             return
         server.waiting.add(threading.current_thread())
-        is_final = server.closing.wait(_PACE_SECONDS if int(revision) else 0)
+        is_final = server.closing.wait(min(_LONGEST_WAIT_SECONDS, int(wait)))
         state = snapshot(server.history, int(revision), int(attempts), is_final=is_final)
         self._send(HTTPStatus.OK, state, "application/json")
 

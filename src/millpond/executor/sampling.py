@@ -9,8 +9,10 @@ import time
 from types import FrameType
 from typing import Self
 
-# Each sample takes the interpreter's lock from the function. At this pace that costs it well under 1%.
-_INTERVAL_SECONDS = 0.02
+# Each sample takes the interpreter's lock from the function, so the pace slows from this to that as a task goes on.
+_FIRST_INTERVAL = 0.02
+_LAST_INTERVAL = 0.1
+_SLOWING = 1.05
 # The stack counts against the task's ceiling.
 _STACK_BYTES = 256 * 1024
 # A profile passes through the worker, whose memory no ceiling guards.
@@ -43,8 +45,9 @@ class Sampler:
             self._thread.join()
 
     def _watch(self) -> None:
-        last = time.perf_counter()
-        while not self._stop.wait(_INTERVAL_SECONDS):
+        last, interval = time.perf_counter(), _FIRST_INTERVAL
+        while not self._stop.wait(interval):
+            interval = min(_LAST_INTERVAL, interval * _SLOWING)
             # Weighted by the time that has passed, since one call into C may have held the lock for all of it.
             seconds = time.perf_counter() - last
             last += seconds

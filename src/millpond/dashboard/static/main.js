@@ -19,7 +19,7 @@ const RETRY_MILLISECONDS = 3000;
 const stale = new Set();
 const seen = new Set();
 const drawnAt = new Map();
-let restsUntil = 0;
+let lastRest = 0;
 let isBusy = false;
 
 function draw(names = Object.keys(VIEWS)) {
@@ -47,11 +47,11 @@ function drawStale() {
   if (due.length && !document.hidden) draw(due);
 }
 
-function drawAndRest() {
+function drawAndTime() {
   const began = performance.now();
-  if (document.hidden || !stale.size || (isBusy && began < restsUntil)) return;
+  if (document.hidden || !stale.size) return;
   drawStale();
-  const painted = () => (restsUntil = began + Math.min(LONGEST_REST, (performance.now() - began) / DRAWING_SHARE));
+  const painted = () => (lastRest = Math.min(LONGEST_REST, (performance.now() - began) / DRAWING_SHARE));
   requestAnimationFrame(() => setTimeout(painted));
 }
 
@@ -60,13 +60,17 @@ function setStatus(state, text) {
   if (byId("status").textContent !== text) byId("status").textContent = text;
 }
 
-/** The server holds each request for a second, so there is no timer here. */
+/** The server holds each request for `wait` seconds. A page that is costly to draw, or hidden, asks less often. */
 async function follow() {
   const headers = { Authorization: `Bearer ${new URLSearchParams(location.search).get("token")}` };
   timeline.choice = "latest";
   while (!model.isFinal) {
     const known = model.revision;
-    const response = await fetch(`state?revision=${known}&attempts=${model.heard}`, { headers }).catch(() => null);
+    const rest = document.hidden ? LONGEST_REST : isBusy ? lastRest : 0;
+    const wait = known ? Math.max(1, Math.ceil(rest / 1000)) : 0;
+    const response = await fetch(`state?revision=${known}&attempts=${model.heard}&wait=${wait}`, { headers }).catch(
+      () => null,
+    );
     const snapshot = response?.ok && (await response.json().catch(() => null));
     if (response?.status === 403) break; // another session has the port now
     if (!snapshot) {
@@ -77,7 +81,7 @@ async function follow() {
     await absorb(snapshot);
     isBusy = model.revision !== known || model.running.length > 0;
     if (isBusy) Object.keys(VIEWS).forEach((name) => stale.add(name));
-    drawAndRest();
+    drawAndTime();
     setStatus("live", "● Live");
   }
   model.isFinal = true;
