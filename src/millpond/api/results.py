@@ -13,7 +13,7 @@ from millpond.api.steps.base import Steps
 from millpond.engine import writing
 from millpond.engine.relations import Step
 from millpond.engine.sinks import ArrowSink, HeldSink
-from millpond.errors import ConfigError, QueryError
+from millpond.errors import QueryError
 from millpond.sizes import parse_size
 from millpond.storage.publish import Mode
 from millpond.tasks import Result
@@ -105,7 +105,7 @@ class Results(Steps):
         replaced (`overwrite`), added to (`append`), or replaced only in the Hive folders that are written
         (`overwrite_partitions`).
         """
-        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
         self._write(path, "parquet", mode, partition_by, compression, file_size)
 
     def write_csv(
@@ -120,7 +120,7 @@ class Results(Steps):
         file_size: int | str | None = None,
     ) -> None:
         """As `write_parquet`, for `.csv` with a header."""
-        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
         self._write(path, "csv", mode, partition_by, compression, file_size)
 
     def write_json(
@@ -135,7 +135,7 @@ class Results(Steps):
         file_size: int | str | None = None,
     ) -> None:
         """As `write_parquet`, for `.jsonl`: one object on each line."""
-        mode = output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
         self._write(path, "json", mode, partition_by, compression, file_size)
 
     def _repr_html_(self) -> str:
@@ -192,13 +192,6 @@ class Results(Steps):
                 compression=compression,
                 file_size=None if file_size is None else parse_size(file_size, "file size"),
             )
-
-
-def output_mode(**flags: bool) -> Mode:
-    chosen = [name for name, is_set in flags.items() if is_set]
-    if len(chosen) > 1:
-        raise ConfigError(f"{' and '.join(chosen)} exclude each other")
-    return Mode(chosen[0]) if chosen else Mode.CREATE
 
 
 def _cell(value: object) -> str:

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from millpond.api.connection import Connection
-from millpond.api.results import output_mode
 from millpond.cli.observing import drain, observed
 from millpond.cli.printing import print_result
 from millpond.cli.tables import named_tables
@@ -61,7 +60,7 @@ def _write(query: Query, arguments: argparse.Namespace) -> None:
         query,
         arguments.output,
         writing.format_of(arguments.output) or asked or "parquet",
-        output_mode(**flags),
+        writing.output_mode(**flags),
         partition_by=[name.strip() for name in arguments.partition_by.split(",")] if arguments.partition_by else (),
         compression=arguments.compression,
         file_size=parse_size(arguments.file_size, "--file-size") if arguments.file_size else None,

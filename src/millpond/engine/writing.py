@@ -36,6 +36,13 @@ def format_of(path: str) -> str | None:
     return _FORMATS.get(suffixes[-1]) if suffixes else None
 
 
+def output_mode(**flags: bool) -> Mode:
+    chosen = [name for name, is_set in flags.items() if is_set]
+    if len(chosen) > 1:
+        raise ConfigError(f"{' and '.join(chosen)} exclude each other")
+    return Mode(chosen[0]) if chosen else Mode.CREATE
+
+
 def write(
     query: Query,
     path: str,
