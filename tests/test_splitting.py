@@ -142,6 +142,14 @@ def test_every_mergeable_aggregate_is_merged_and_carried(split):
     assert not ran_whole(split)
 
 
+@pytest.mark.parametrize("ranges", ["t.k < u.k AND t.n < u.n", "t.k BETWEEN u.k AND u.n"])
+def test_a_semi_join_on_inequalities_keeps_its_nulls(split, ranges):
+    rows = "(SELECT i, i % 7 AS k, i * 7 % 31 AS n, nullif(i % 2, 1) AS z FROM range(90) r(i))"
+    got = split.sql(f"SELECT i, z FROM {rows} t SEMI JOIN {rows} u ON {ranges} AND t.i + u.i < 70").to_arrow()
+    want = read(f"SELECT DISTINCT t.i, t.z FROM {rows} t JOIN {rows} u ON {ranges} AND t.i + u.i < 70 ORDER BY 1")
+    assert sorted(zip(*got.to_pydict().values(), strict=True)) == want
+
+
 def test_many_filtered_calls(split):
     values = {
         "count_if": "i % 7 > 2",

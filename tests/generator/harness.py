@@ -21,7 +21,8 @@ class Harness(contextlib.AbstractContextManager):
     def __init__(self, folder, seed, workers=1):
         self.oracle = oracle.connect()
         script = tables.create(self.oracle, folder, seed)
-        self.oracle.execute(script)
+        # DuckDB's inequality join loses NULLs in some semi joins; its nested loops give the right answer.
+        self.oracle.execute(f"SET nested_loop_join_threshold = 100000; {script}")
         self.session = mp.Session(
             memory_limit="1GiB", workers=workers, threads_per_worker=1, scratch=folder / "scratch"
         )

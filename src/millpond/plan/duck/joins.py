@@ -1,5 +1,6 @@
 """Reading a join's kind and condition."""
 
+from dataclasses import replace
 from typing import cast, get_args
 
 from millpond.plan.duck.dialect import Functions
@@ -33,10 +34,27 @@ def read_join(node: Node, left: Op, right: Op, scope: Scope, functions: Function
             asof = key
     if node["ref_type"] == "ASOF" and asof is None:
         raise NotUnderstood("an ASOF join with no inequality")
+    if kind in ("semi", "right_semi") and not keys:
+        residual = _without_inequality_join(residual, left, right)
     mark = fresh() if kind == "mark" else None
     left, right = on_left.onto(left), on_right.onto(right)
     join = Join(left, right, cast(JoinKind, kind), tuple(keys), tuple(residual), asof, mark)
     return join, {**scope, MARK: mark} if mark else scope
+
+
+def _without_inequality_join(terms: list[Expr], left: Op, right: Op) -> list[Expr]:
+    """DuckDB 2.0 turns a row's NULLs into garbage in a semi join on two inequalities and any other kind of test.
+
+    So in such a join only the first comparison is left for it to recognise.
+    """
+    comparisons = [term for term in terms if term.op in _MIRRORED and _sides(term.args, left, right) is not None]
+    if len(comparisons) == len(terms):
+        return terms
+
+    def hidden(term: Expr) -> Expr:
+        return replace(term, render=lambda: f"coalesce({term.sql}, false)")
+
+    return [hidden(term) if term in comparisons[1:] else term for term in terms]
 
 
 def _sides(operands: tuple[Expr, ...], left: Op, right: Op) -> bool | None:
