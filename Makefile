@@ -39,6 +39,7 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
 	$(BIN)/python benchmarks/persist.py
 	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders
+	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/gray_sort.py $(SHARED)/tools/capped
 
 $(DATA)/tpch%: | .venv/dev
