@@ -99,6 +99,6 @@ def test_the_ladder_never_grants_past_the_kill_threshold():
     assert ladder.data_room(0) == int(0.6 * GiB)
     assert ladder.data_room(settings.capacity) == 0
     for need, managed in [(0, 0), (100 * MiB, 300 * MiB), (settings.capacity, 0)]:
-        allowed = ladder.allowance(settings.capacity, need, stores=True, managed=managed, others=50 * MiB)
+        allowed = ladder.allowance(settings.capacity, need, stores=True, managed=managed, fixed=40 * MiB, idle=10 * MiB)
         assert need <= allowed.memory < allowed.ceiling
         assert allowed.ceiling + allowed.shard_room + managed + 50 * MiB < 0.95 * GiB

@@ -143,9 +143,9 @@ def test_every_mergeable_aggregate_is_merged_and_carried(split):
 
 
 @pytest.mark.parametrize("ranges", ["t.k < u.k AND t.n < u.n", "t.k BETWEEN u.k AND u.n"])
-def test_a_semi_join_on_inequalities_keeps_its_nulls(split, ranges):
+def test_a_semi_join_on_inequalities_keeps_its_nulls(either, ranges):
     rows = "(SELECT i, i % 7 AS k, i * 7 % 31 AS n, nullif(i % 2, 1) AS z FROM range(90) r(i))"
-    got = split.sql(f"SELECT i, z FROM {rows} t SEMI JOIN {rows} u ON {ranges} AND t.i + u.i < 70").to_arrow()
+    got = either.sql(f"SELECT i, z FROM {rows} t SEMI JOIN {rows} u ON {ranges} AND t.i + u.i < 70").to_arrow()
     want = read(f"SELECT DISTINCT t.i, t.z FROM {rows} t JOIN {rows} u ON {ranges} AND t.i + u.i < 70 ORDER BY 1")
     assert sorted(zip(*got.to_pydict().values(), strict=True)) == want
 
@@ -328,9 +328,9 @@ def test_a_piece_that_fails_is_cut_between_its_buckets(new_session, monkeypatch)
     failed.set_result(Failure(Cause.MEMORY, "injected"))
     due = [(0, failed)]
 
-    def failing_once(self, job, stage=None, **options):
+    def failing_once(self, job, stage=None, *wishes):
         is_due = due and stage and stage.label == "Aggregate (count, max)"
-        return due.pop() if is_due else submit(self, job, stage, **options)
+        return due.pop() if is_due else submit(self, job, stage, *wishes)
 
     monkeypatch.setattr(Execution, "submit", failing_once)
     inflate(monkeypatch, 400)

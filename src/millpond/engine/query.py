@@ -25,6 +25,7 @@ from millpond.engine.state import State
 from millpond.errors import QueryError
 from millpond.events import Stage
 from millpond.plan.duck import pivots
+from millpond.plan.duck.joins import trips_duckdb
 from millpond.plan.duck.statements import read_script
 from millpond.plan.explain import explain
 from millpond.plan.operators import Op, Scan, union
@@ -237,7 +238,7 @@ class Query:
         scans = [scan for scan in op.walk() if isinstance(scan, Scan)]
         if any(s.source.needs_rendering(list(s.fields.values())) or is_unreadable(s, goal) for s in scans):
             return False
-        if self.state.calls_python(op) or sink.arrange(analysis.plan) is not op:
+        if any(map(trips_duckdb, op.walk())) or self.state.calls_python(op) or sink.arrange(analysis.plan) is not op:
             return False
         return (analysis.is_text or goal.is_met_by(op)) and not (streams and is_long_scan(op, goal))
 

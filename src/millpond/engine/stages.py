@@ -171,7 +171,9 @@ class Stages(Context):
         """The goal for the next attempt at a failed piece; raises the user's error if there is to be none."""
         if failure.cause is not Cause.MEMORY:
             raise error_for(failure, self._config)
-        stricter = python.escalate(self, op, goal, failure) if self.calls_python(op) else escalate(op, goal)
+        # A function that is only being sampled is no part of the plan.
+        is_python = self.calls_python(op) or failure.rows_done == 0
+        stricter = python.escalate(self, op, goal, failure) if is_python else escalate(op, goal)
         if isinstance(stricter, Culprit):
             raise error_for(
                 failure, self._config, stricter.operator, stricter.reason, stricter.predicted, self.execution.limits

@@ -172,7 +172,8 @@ def _failure(code: Code, error: BaseException, rows: int) -> Failure:
     if isinstance(error, QueryError):
         return Failure(Cause.QUERY, str(error), exception=b"")
     if lacks_memory(error):
-        return Failure(Cause.MEMORY, f"{type(error).__name__}: {error}".strip(": "), rows_done=0 if rows <= 1 else None)
+        message = f"{type(error).__name__}: {error}".strip(": ")
+        return Failure(Cause.MEMORY, message, rows_done=0 if rows <= 1 else None, function=code.name)
     account = traceback.TracebackException.from_exception(error)
     account.stack[:] = [f for f in account.stack if not f.filename.startswith(_OWN_FILES) and f.name != "__exit__"]
     text = "".join(account.format()).rstrip()

@@ -46,6 +46,7 @@ class Failure:
     exception: bytes | None = None
     #: For lack of memory in a function: the rows that it took before it had leaked too much, or 0 if one was too much.
     rows_done: int | None = None
+    function: str = ""
 
 
 @dataclass(frozen=True)

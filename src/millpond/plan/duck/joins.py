@@ -42,6 +42,11 @@ def read_join(node: Node, left: Op, right: Op, scope: Scope, functions: Function
     return join, {**scope, MARK: mark} if mark else scope
 
 
+def trips_duckdb(op: Op) -> bool:
+    """Whether the user's own text may meet the fault that `_without_inequality_join` keeps a plan from."""
+    return isinstance(op, Join) and op.kind in ("semi", "right_semi") and not op.keys and len(op.residual) > 2
+
+
 def _without_inequality_join(terms: list[Expr], left: Op, right: Op) -> list[Expr]:
     """DuckDB 2.0 turns a row's NULLs into garbage in a semi join on two inequalities and any other kind of test.
 

@@ -80,13 +80,17 @@ def divide(context: Context, op: Op, goal: Goal) -> list[tuple[Op, Goal]]:
 
 def escalate(context: Context, piece: Op, goal: Goal, failure: Failure) -> Goal | Culprit:
     """Fewer rows for each executor if it leaks; else a whole worker; and then smaller pieces and batches."""
-    rows = _rows_called(context, piece)
+    rows = 1 if failure.rows_done == 0 else _rows_called(context, piece)
     if failure.rows_done and rows >= 2:
         return replace(goal, most_rows=max(1, int(min(failure.rows_done * _LEAK_MARGIN, rows / 2))))
     is_one_call = failure.rows_done == 0
     if goal.failures >= (1 if is_one_call else _MOST_FAILURES):
         unit = "group" if any(isinstance(op, Apply) and op.keys for op in piece.walk()) else "row"
-        return Culprit(f"the function {', '.join(context.python_calls(piece))}", f"one {unit} is too much for it", 0)
+        return Culprit(
+            f"the function {failure.function or ', '.join(context.python_calls(piece))}",
+            f"one {unit} is too much for it",
+            0,
+        )
     alone = replace(goal.for_sql(), may_share=False, failures=goal.failures + 1, most_rows=goal.most_rows)
     if is_one_call:
         return alone
