@@ -16,6 +16,7 @@ import pytest
 
 import millpond as mp
 from commands import make, millpond, read, start, wait_until
+from millpond.storage import journal
 
 JOB = ("--job-root", "root", "--job-id", "nightly")
 JOURNAL = Path("root/jobs/nightly/journal.jsonl")
@@ -267,3 +268,12 @@ def test_appends_survive_failed_runs_once_each(run):
     assert appending(3, fails=True, stamp="now()") == appending(3, stamp="now()") == [1, 2, 3]
     assert appending(4, fails=True)[-1] == 4
     assert appending(5) == [1, 2, 3, 4, 5]
+
+
+def test_a_journal_of_version_1_opens_whole(run):
+    JOURNAL.parent.mkdir(parents=True)
+    stored = (Path(__file__).parent / "formats/journal-1.jsonl").read_bytes()
+    JOURNAL.write_bytes(stored)
+    assert len(journal.read(JOURNAL.parent).records) == 4
+    assert run(lambda session: session.sched_epoch) == (1, 0)
+    assert JOURNAL.read_bytes().startswith(stored)
