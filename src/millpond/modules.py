@@ -7,9 +7,10 @@ import sysconfig
 from collections.abc import Callable, Mapping
 from typing import Any
 
+MILLPOND_FOLDER = os.path.dirname(__file__) + os.sep
 _INSTALLED = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    os.path.dirname(__file__) + os.sep,
+    MILLPOND_FOLDER,
 )
 
 

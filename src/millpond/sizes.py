@@ -29,3 +29,8 @@ def format_size(size: float) -> str:
             break
         size /= 1024
     return f"{size:.0f} {unit}" if size >= 100 else f"{size:.3g} {unit}"
+
+
+def equal_shares(total: int, count: int) -> list[range]:
+    """Exactly `count` runs of the numbers below `total`, of which some may be empty."""
+    return [range(total * n // count, total * (n + 1) // count) for n in range(count)]

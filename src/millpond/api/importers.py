@@ -1,12 +1,12 @@
 """Frames from tables in the user's program. Each is copied at once, so later changes to it are not seen."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from millpond.api.partitions import partition_count
 from millpond.errors import QueryError
+from millpond.sizes import equal_shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ class Importers(ABC):
 
         count = partition_count(partitions)
         if isinstance(table, pa.Table):
-            parts = (table.slice(rows.start, len(rows)).to_batches() for rows in _shares(table.num_rows, count))
+            parts = (table.slice(rows.start, len(rows)).to_batches() for rows in equal_shares(table.num_rows, count))
             return self._imported(table.schema, parts)
         stream = table.scanner().to_reader() if hasattr(table, "scanner") else table
         if not hasattr(stream, "__arrow_c_stream__"):
@@ -56,7 +56,7 @@ class Importers(ABC):
 
         try:
             schema = pa.Schema.from_pandas(plain, preserve_index=False).remove_metadata()
-            return self._imported(schema, map(batches, _shares(len(plain), count)))
+            return self._imported(schema, map(batches, equal_shares(len(plain), count)))
         except (TypeError, ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
             raise QueryError(f"the pandas frame cannot be converted: {'; '.join(map(str, error.args))}") from None
 
@@ -82,7 +82,3 @@ class Importers(ABC):
             except (TypeError, ValueError, OverflowError) as error:
                 raise QueryError(f"the values of {name!r} have no one type: {error}") from None
         return self.from_arrow(pa.table(columns), partitions)
-
-
-def _shares(rows: int, count: int) -> list[range]:
-    return [range(*pair) for pair in itertools.pairwise(rows * n // count for n in range(count + 1))]

@@ -15,7 +15,7 @@ from millpond.plan.repeatable import is_cheap, is_repeatable, pipeline_scan
 from millpond.plan.sources.base import even_ranges
 from millpond.plan.sources.simple import Range
 from millpond.plan.sources.stored import Stored
-from millpond.plan.split.context import Buckets, stored_source
+from millpond.plan.split.context import Buckets, stored_source, with_scan
 from millpond.sqltext import literal
 
 #: A bucket's number is stored in two bytes.
@@ -42,7 +42,7 @@ class Evenly(Table):
         is_counted = all(isinstance(below, Scan | Project) for below in op.walk()) and is_repeatable(op)
         if not (scan and is_counted and isinstance(scan.source, Range | Stored)):
             op = scan = resolver.stages.store(op, resolver.goal)
-        parts = [_over(op, replace(scan, source=part)) for part in scan.source.divide(self.count)]
+        parts = [with_scan(op, replace(scan, source=part)) for part in scan.source.divide(self.count)]
         return replace(rows, partitions=(*parts, *[where(op, "false", 0)] * (self.count - len(parts))), together=op)
 
 
@@ -158,13 +158,9 @@ def _of_files(op: Op, runs: Sequence[range]) -> list[Op] | None:
     if (scan := pipeline_scan(op)) is None:
         return None
     sources = [scan.source.of_files(run or range(1)) for run in runs]
-    parts = [_over(op, replace(scan, source=source)) for source in sources if source]
+    parts = [with_scan(op, replace(scan, source=source)) for source in sources if source]
     return (
         [part if run else where(part, "false", 0) for part, run in zip(parts, runs, strict=True)]
         if all(sources)
         else None
     )
-
-
-def _over(op: Op, scan: Scan) -> Op:
-    return scan if isinstance(op, Scan) else op.with_inputs(_over(op.inputs[0], scan))

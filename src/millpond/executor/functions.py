@@ -17,13 +17,12 @@ from typing import Any
 from millpond.errors import QueryError
 from millpond.executor import ceiling
 from millpond.executor.failures import lacks_memory
-from millpond.modules import own_modules
+from millpond.modules import MILLPOND_FOLDER, own_modules
 from millpond.sizes import format_size
 from millpond.tasks import Cause, Code, Failure, SqlFunction, TaskError
 
 # A function that has kept this share of the ceiling is leaking, and that is why memory ran out.
 _LEAK_SHARE = 0.15
-_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Functions:
@@ -175,7 +174,7 @@ def _failure(code: Code, error: BaseException, rows: int) -> Failure:
         message = f"{type(error).__name__}: {error}".strip(": ")
         return Failure(Cause.MEMORY, message, rows_done=0 if rows <= 1 else None, function=code.name)
     account = traceback.TracebackException.from_exception(error)
-    account.stack[:] = [f for f in account.stack if not f.filename.startswith(_OWN_FILES) and f.name != "__exit__"]
+    account.stack[:] = [f for f in account.stack if not f.filename.startswith(MILLPOND_FOLDER) and f.name != "__exit__"]
     text = "".join(account.format()).rstrip()
     headline = traceback.format_exception_only(error)[0].partition("\n")[0]
     return Failure(Cause.QUERY, f"the function {code.name} raised {headline}\n\n{text}", exception=_pickled(error))

@@ -9,6 +9,8 @@ import time
 from types import FrameType
 from typing import Self
 
+from millpond.modules import MILLPOND_FOLDER
+
 # Each sample takes the interpreter's lock from the function, so the pace slows from this to that as a task goes on.
 _FIRST_INTERVAL = 0.02
 _LAST_INTERVAL = 0.1
@@ -20,7 +22,6 @@ _MOST_STACKS = 200
 _MOST_FRAMES = 32
 _LONGEST_NAME = 120
 
-_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # What Millpond itself calls, on the way to a function and back.
 _PLUMBING = sys.stdlib_module_names | {"cloudpickle", "duckdb", "numpy", "pandas", "polars", "psutil", "pyarrow"}
 
@@ -81,7 +82,7 @@ def _users_part(innermost: FrameType | None) -> tuple[str, ...]:
     users_package, caller = None, ""
     for frame in reversed(frames):
         code, package = frame.f_code, str(frame.f_globals.get("__name__")).partition(".")[0]
-        if code.co_filename.startswith(_OWN_FILES):
+        if code.co_filename.startswith(MILLPOND_FOLDER):
             caller = "millpond"
             continue
         if not caller:  # not on Millpond's behalf, or not yet

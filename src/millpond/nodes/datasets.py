@@ -2,7 +2,6 @@
 
 import copy
 import glob
-import itertools
 import os
 import random
 import re
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from millpond.errors import QueryError
 from millpond.nodes import kernel
+from millpond.sizes import equal_shares
 from millpond.sqltext import identifier, literal, literal_list, literal_struct
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class DataSet:
     def partition_by_files(self, npartition: int, random_shuffle: bool = False) -> list[Self]:
         files = self.resolved_paths
         files = random.Random(0).sample(files, len(files)) if random_shuffle else files
-        return [self._of(files[run.start : run.stop]) for run in _shares(len(files), npartition)]
+        return [self._of(files[run.start : run.stop]) for run in equal_shares(len(files), npartition)]
 
     def _of(self, files: Sequence[str]) -> Self:
         other = copy.copy(self)
@@ -161,7 +161,7 @@ class ParquetDataSet(DataSet):
         whole = list(zip(files, ranges, strict=True))
         whole = random.Random(0).sample(whole, len(whole)) if random_shuffle else whole
         parts = []
-        for share in _shares(sum(map(len, ranges)), npartition):
+        for share in equal_shares(sum(map(len, ranges)), npartition):
             taken = list(_overlaps(whole, share)) or [(file, range(0)) for file in files[:1]]
             parts.append(self._of([file for file, _ in taken]))
             parts[-1]._ranges = [rows for _, rows in taken]
@@ -280,10 +280,6 @@ def _parquet_rows(path: str) -> int:
 
 def _columns_option(schema: Mapping[str, Any] | None) -> list[str]:
     return [f"columns := {literal_struct((name, str(kind)) for name, kind in schema.items())}"] if schema else []
-
-
-def _shares(total: int, count: int) -> list[range]:
-    return [range(*pair) for pair in itertools.pairwise(total * n // count for n in range(count + 1))]
 
 
 def _overlaps(files: Iterable[tuple[str, range]], share: range) -> Iterator[tuple[str, range]]:

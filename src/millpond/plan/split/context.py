@@ -92,8 +92,8 @@ def over_samples(op: Op, wanted: Sequence[str], blocks: int, rows: int) -> tuple
     assert scan is not None
     slices = scan.source.sample(blocks, rows)
     covered = sum(part.rows for part in slices) / max(1, scan.source.rows)
-    return [_with_scan(op, replace(scan, source=part)) for part in slices], min(1.0, covered) or 1.0
+    return [with_scan(op, replace(scan, source=part)) for part in slices], min(1.0, covered) or 1.0
 
 
-def _with_scan(op: Op, scan: Scan) -> Op:
-    return scan if isinstance(op, Scan) else op.with_inputs(_with_scan(op.inputs[0], scan))
+def with_scan(op: Op, scan: Scan) -> Op:
+    return scan if isinstance(op, Scan) else op.with_inputs(with_scan(op.inputs[0], scan))
