@@ -39,6 +39,14 @@ class Task:
     epoch: int = 0
     #: The one worker that may run it.
     worker: int | None = None
+    #: Clients share the workers fairly. The numbers of tasks, queries, stages and surveys are unique across them.
+    client: int = 0
+    #: Added to the attempt's number in its name, so that a task given to a new scheduler never reuses a name.
+    first_attempt: int = 0
+    #: Whether it fails, rather than run again, when its executor or worker dies.
+    runs_once: bool = False
+    #: Whether two attempts may run at once, of which the first to succeed counts.
+    may_duplicate: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,9 @@ class WorkerJoined:
     cpus: int
     memory: int
     gpus: tuple[str, ...] = ()
+    #: The workers of one machine share a disk budget. None stands for the scheduler's own.
+    machine: str = ""
+    disk_budget: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,26 @@ class Survey:
     id: int
 
 
-Message = Submit | Release | EndQuery | Survey | WorkerJoined | WorkerLeft | WorkerSaid
+@dataclass(frozen=True)
+class ClientLeft:
+    """End its queries and free its data, durable shards excepted."""
+
+    client: int
+
+
+@dataclass(frozen=True)
+class Drain:
+    """Give the worker no new tasks, and move its shards to the others. The answer is `Drained`."""
+
+    worker: int
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed. Without about two of these a second, nothing is duplicated and nobody is given up on."""
+
+
+Message = Submit | Release | EndQuery | Survey | ClientLeft | WorkerJoined | WorkerLeft | WorkerSaid | Drain | Tick
 
 
 @dataclass(frozen=True)
@@ -124,4 +154,11 @@ class Surveyed:
     workers: Mapping[int, Holdings]
 
 
-Instruction = Send | Resolve | QueryEnded | Lost | Surveyed | Event
+@dataclass(frozen=True)
+class Drained:
+    """The worker runs nothing, holds nothing and is read by nobody. End it, and say `WorkerLeft`."""
+
+    worker: int
+
+
+Instruction = Send | Resolve | QueryEnded | Lost | Surveyed | Drained | Event

@@ -47,6 +47,8 @@ class Failure:
     #: For lack of memory in a function: the rows that it took before it had leaked too much, or 0 if one was too much.
     rows_done: int | None = None
     function: str = ""
+    #: For a lost shard: its holder could not be reached, so the others that it holds are lost too.
+    is_unreachable: bool = False
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,20 @@ class Describe:
 
 
 @dataclass(frozen=True)
+class Fetch:
+    """Copy another worker's shard into this one's store."""
+
+    source: str
+
+
+@dataclass(frozen=True)
+class Fetched:
+    source: str
+    #: Where the copy is; None if it could not be made.
+    path: str | None
+
+
+@dataclass(frozen=True)
 class Ended:
     task: int
     attempt: int
@@ -102,5 +116,5 @@ class Holdings:
     shards: tuple[tuple[str, int, bool], ...]
 
 
-Order = Run | Stop | Drop | Describe
-Report = Ended | Usage | Holdings
+Order = Run | Stop | Drop | Describe | Fetch
+Report = Ended | Usage | Holdings | Fetched
