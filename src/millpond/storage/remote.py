@@ -101,9 +101,9 @@ def reaching(url: str, verb: str = "reach", passing: tuple[type[Exception], ...]
     """Gives one line for whatever a store's library raises, but for the kinds that are `passing`."""
     try:
         yield
-    except (MillpondError, MemoryError, *passing):
-        raise
     except Exception as error:
+        if isinstance(error, (MillpondError, MemoryError, *passing)):
+            raise
         cause = "it does not exist" if type(error) is FileNotFoundError and "://" not in str(error) else _line(error)
         raise QueryError(redacted(f"cannot {verb} {url}: {cause}")) from None
 
