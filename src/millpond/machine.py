@@ -63,6 +63,21 @@ def cpu_count(root: Path = Path("/")) -> int:
     return count
 
 
+def physical_cores(root: Path = Path("/")) -> list[int]:
+    """One hardware thread of each core that this process may run on. Empty where threads cannot be pinned."""
+    first: dict[str, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []:
+        first.setdefault(
+            _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu
+        )
+    return list(first.values())
+
+
+def oom_group(root: Path = Path("/")) -> Path | None:
+    """The nearest cgroup above this process in which the kernel kills every process if it must kill one."""
+    return next((folder for _, folder in _cgroups("memory", root) if _read(folder / "memory.oom.group") == "1"), None)
+
+
 def gpus(root: Path = Path("/")) -> tuple[str, ...]:
     """The NVIDIA devices that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

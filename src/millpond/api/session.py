@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from millpond import config
 from millpond.api import workers as on_workers
 from millpond.api.connection import Connection
 from millpond.api.frame import DataFrame
@@ -17,6 +16,7 @@ from millpond.api.observing import Observing
 from millpond.api.readers import Readers
 from millpond.api.sql_functions import create_function
 from millpond.cluster.runtime import Runtime
+from millpond.config import resolve
 from millpond.engine.persisted import Keeper, Persisted
 from millpond.engine.query import Query
 from millpond.engine.writing import discard
@@ -31,7 +31,9 @@ if TYPE_CHECKING:
 
 
 class Session(Readers, Importers, Observing):
-    """Workers on this machine that run queries inside one memory limit. It may be used from several threads.
+    """Workers that run queries inside a memory limit. It may be used from several threads.
+
+    A setting that is not given here comes from a `MILLPOND_*` variable, else from the file, else from its default.
 
     Args:
         memory_limit: What all of Millpond's processes may use together, as bytes or as text such as "2GB". The
@@ -45,6 +47,10 @@ class Session(Readers, Importers, Observing):
         gpus: The devices that nodes may ask for, as a count or a list of ids. By default, those that are visible.
         job_root: A folder in which finished work is kept, so that running the job again does only what is missing.
         job_id: The job's name there. By default, a new one.
+        config: A TOML file of settings. By default, the one that `MILLPOND_CONFIG` names.
+        address: The Ray cluster to run on, such as "auto" or "host:6379". The limits are then those of each node.
+        cluster_id: Sessions that give the same id share one scheduler and its workers there.
+        shuffle_path: Where a cluster keeps shuffle data: a shared folder, or a URL. By default, on the workers.
     """
 
     def __init__(
@@ -60,8 +66,13 @@ class Session(Readers, Importers, Observing):
         gpus: int | Sequence[int | str] | None = None,
         job_root: str | os.PathLike[str] | None = None,
         job_id: str | None = None,
+        config: str | os.PathLike[str] | None = None,
+        address: str | None = None,
+        cluster_id: str | None = None,
+        shuffle_path: str | os.PathLike[str] | None = None,
     ) -> None:
-        settings = config.resolve(
+        settings = resolve(
+            config=config,
             memory_limit=memory_limit,
             workers=workers,
             threads_per_worker=threads_per_worker,
@@ -71,6 +82,9 @@ class Session(Readers, Importers, Observing):
             gpus=gpus,
             job_root=job_root,
             job_id=job_id,
+            address=address,
+            cluster_id=cluster_id,
+            shuffle_path=shuffle_path,
         )
         self._connection = Connection(Runtime(settings), progress=progress)
         self._plans: Plans | None = None

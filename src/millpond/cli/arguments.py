@@ -1,9 +1,14 @@
 """The command line's grammar."""
 
 import argparse
+from typing import Any
 
-from millpond import __version__
+from millpond import __version__, config
 from millpond.cli import observing
+from millpond.config import layers
+from millpond.config.settings import SETTINGS
+
+_DEMO_MEMORY = "384MiB"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -19,7 +24,10 @@ def parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        _file(sub)
         _limits(sub)
+        if name != "demo":
+            _cluster(sub)
         return sub
 
     for sub in (
@@ -39,7 +47,35 @@ def parser() -> argparse.ArgumentParser:
     jobs.add_argument("ids", nargs="*", default=[], metavar="JOB_ID")
     jobs.add_argument("--outputs", action="store_true", help="with remove: also what its named nodes wrote there")
     _job(jobs)
+    _file(jobs)
     return top
+
+
+def settings(arguments: argparse.Namespace) -> config.Config:
+    """What is in force for a command that has limits."""
+    flags: dict[str, Any] = {s.name: getattr(arguments, s.flag[2:].replace("-", "_"), None) for s in SETTINGS if s.flag}
+    if arguments.command in ("explain", "demo"):  # these keep no job, whatever the file says
+        flags |= {"job_root": layers.DEFAULT, "job_id": layers.DEFAULT}
+    if arguments.command == "demo":  # it makes its data here, and must be larger than its limit
+        flags |= {"memory_limit": arguments.memory or _DEMO_MEMORY, "kill_threshold": layers.DEFAULT, "address": ""}
+    return config.resolve(config=arguments.config, covers_client=True, **flags)
+
+
+def job_root(arguments: argparse.Namespace) -> str | None:
+    """For `millpond jobs`: an absolute folder or a URL."""
+    given = layers.merged(layers.file_in_force(arguments.config), {"job_root": arguments.job_root})
+    return str(given["job_root"].value) if "job_root" in given else None
+
+
+def _file(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--config", metavar="FILE", help="a TOML file of settings (default: $MILLPOND_CONFIG)")
+
+
+def _cluster(sub: argparse.ArgumentParser) -> None:
+    add = sub.add_argument_group("cluster").add_argument
+    add("--address", metavar="RAY_ADDRESS", help="run on this Ray cluster: auto, or HOST:PORT")
+    add("--cluster-id", metavar="NAME", help="share a scheduler and its workers with the clients that give this id")
+    add("--shuffle-path", metavar="PATH", help="keep shuffle data in a shared folder or at a URL, not on the workers")
 
 
 def _job(sub: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from millpond.config import CLIENT_BYTES, EXECUTOR_BYTES
+from millpond.config import EXECUTOR_BYTES
 from millpond.processes import anonymous_bytes
 from millpond.sizes import MiB, format_size
 from millpond.tasks import Cause, Failure, Grant, Measurements, Reply, Result
@@ -221,7 +221,7 @@ class Worker:
         return tuple(sorted(self._cores, key=taken.__getitem__)[:count])
 
     def _measure(self) -> int:
-        client = anonymous_bytes(self._parent) if self._config.covers_client else CLIENT_BYTES
+        client = anonymous_bytes(self._parent) if self._config.covers_client else self._config.client_bytes
         self._fixed = anonymous_bytes(self._self) + client // self._config.workers
         self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
         self._peak, self._measured = max(self._peak, self._used), time.monotonic()

@@ -1,0 +1,148 @@
+"""Every setting, once. The file, the variables, `millpond doctor` and the reference page all follow this table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from millpond.config import values
+from millpond.config.limits import Config, Thresholds
+
+PREFIX = "MILLPOND_"
+
+
+@dataclass(frozen=True)
+class Setting:
+    #: As in the file: `table.name`, or a bare name.
+    key: str
+    kind: values.Kind
+    default: Any
+    meaning: str
+    #: What stands in for a default that is None.
+    otherwise: str = "none"
+    flag: str | None = None
+    #: Whether it describes workers, so that a cluster's first client may hand it to every node.
+    is_worker_side: bool = True
+
+    @property
+    def name(self) -> str:
+        """Its keyword in `resolve`."""
+        return "shuffle_path" if self.key == "shuffle.path" else self.key.rpartition(".")[2]
+
+    @property
+    def variable(self) -> str:
+        return PREFIX + self.key.replace(".", "_").upper()
+
+
+SETTINGS = (
+    Setting(
+        "memory_limit",
+        values.SIZE,
+        None,
+        "What all of Millpond's processes on one machine may use together",
+        "80% of what is free",
+        "--memory",
+    ),
+    Setting("workers", values.COUNT, 1, "How many local workers share the limit", flag="--workers"),
+    Setting("cpus", values.CPUS, None, "The CPUs that they share, rounded up", "affinity and cgroup quotas"),
+    Setting(
+        "threads_per_worker", values.COUNT, None, "Each worker's threads", "its CPUs, if each has 96 MiB to work in"
+    ),
+    Setting(
+        "pin_cores",
+        values.SWITCH,
+        Config.pin_cores,
+        "Count physical cores, not hardware threads, and keep each worker's executors on cores of its own",
+    ),
+    Setting("gpus", values.DEVICES, None, "The devices that nodes may ask for", "those that are visible"),
+    Setting(
+        "scratch", values.FOLDER, None, "Where intermediate data goes", "a temporary folder on real disk", "--scratch"
+    ),
+    Setting("disk_budget", values.SIZE, 64_000 * 10**6, "The most that may be written there", flag="--disk-budget"),
+    Setting(
+        "cgroups",
+        values.MODE,
+        Config.cgroups,
+        "Whether to make subgroups: `auto` in a cgroup that is marked as delegated, `on` in any that can be written",
+    ),
+    Setting(
+        "partitions",
+        values.COUNT,
+        None,
+        "Force every operator that can split into this many pieces; for testing",
+        flag="--partitions",
+        is_worker_side=False,
+    ),
+    Setting("job_root", values.PLACE, None, "Where finished work is kept, to resume from", "none", "--job-root", False),
+    Setting("job_id", values.TEXT, None, "The job's name there", "a new one", "--job-id", False),
+    Setting("address", values.TEXT, None, "The Ray cluster to run on", "none: run here", "--address", False),
+    Setting(
+        "cluster_id",
+        values.NAME,
+        Config.cluster_id,
+        "Clients that give the same id share one scheduler and its workers",
+        flag="--cluster-id",
+    ),
+    Setting("instance_id", values.NAME, None, "The name of this node's worker", is_worker_side=False),
+    Setting(
+        "memory.target_fraction",
+        values.FRACTION,
+        Thresholds.target_fraction,
+        "Stored data above this share of a worker's limit goes to disk, least recently used first",
+    ),
+    Setting(
+        "memory.spill_fraction",
+        values.FRACTION,
+        Thresholds.spill_fraction,
+        "With the worker's processes above this share, more goes to disk",
+    ),
+    Setting(
+        "memory.pause_fraction",
+        values.FRACTION,
+        Thresholds.pause_fraction,
+        "Above this share no task starts beside a running one",
+    ),
+    Setting(
+        "memory.budget_fraction",
+        values.FRACTION,
+        Thresholds.budget_fraction,
+        "Tasks are sized to fit this share, and DuckDB spills by it",
+    ),
+    Setting(
+        "memory.kill_fraction",
+        values.FRACTION,
+        Thresholds.kill_fraction,
+        "Above this share the executor furthest over its grant is killed",
+    ),
+    Setting(
+        "memory.kill_threshold",
+        values.SIZE,
+        None,
+        "`kill_fraction` as a size, for all of a machine's workers together",
+        "by `kill_fraction`",
+    ),
+    Setting(
+        "shuffle.path",
+        values.PLACE,
+        None,
+        "Where a cluster keeps shuffle data: a folder that every node has, or a URL such as `s3://bucket/prefix`",
+        "on the workers",
+        "--shuffle-path",
+    ),
+    Setting("cluster.min_workers", values.COUNT_OR_ZERO, Config.min_workers, "The workers that stay when idle"),
+    Setting("cluster.max_workers", values.COUNT, None, "The most workers to use or ask for", "no bound"),
+    Setting(
+        "cluster.idle_seconds",
+        values.SECONDS,
+        Config.idle_seconds,
+        "A worker above the minimum that is idle this long drains and leaves",
+    ),
+    Setting(
+        "cluster.connect_seconds",
+        values.SECONDS,
+        Config.connect_seconds,
+        "How long to wait for the cluster to answer",
+        is_worker_side=False,
+    ),
+    Setting("cluster.port", values.PORT, Config.port, "A worker's Arrow Flight port; 0 takes any that is free"),
+)
+BY_NAME = {setting.name: setting for setting in SETTINGS}
+WORKER_SIDE = frozenset(setting.name for setting in SETTINGS if setting.is_worker_side)
