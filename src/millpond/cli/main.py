@@ -10,15 +10,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from millpond import config
-from millpond.cli.arguments import parser
+from millpond.cli import arguments as grammar
 from millpond.cluster.runtime import Runtime
 from millpond.errors import ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError
 from millpond.storage.journal import ending_for
 from millpond.terminal import printable
 
 _STATUSES = {ConfigError: 2, OutOfMemoryError: 3, DiskBudgetError: 4}
-_DEMO_MEMORY = "384MiB"
 # Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.
 _QUIET_MILLISECONDS = 10_000
 
@@ -35,7 +33,7 @@ def main() -> NoReturn:
 
 
 def _status() -> int:
-    arguments = parser().parse_args()
+    arguments = grammar.parser().parse_args()
     _set_up_logging(quiet=getattr(arguments, "quiet", False))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
@@ -56,26 +54,18 @@ def _status() -> int:
 
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "jobs":
-        import_module("millpond.cli.jobs").run(arguments.job_root and Path(arguments.job_root).expanduser(), arguments)
+        root = grammar.job_root(arguments)
+        import_module("millpond.cli.jobs").run(root and Path(root), arguments)
         return
     is_job = arguments.command == "sql"
-    settings = config.resolve(
-        memory_limit=arguments.memory or (_DEMO_MEMORY if arguments.command == "demo" else None),
-        workers=arguments.workers,
-        partitions=arguments.partitions,
-        scratch=arguments.scratch,
-        disk_budget=arguments.disk_budget,
-        covers_client=True,
-        job_root=arguments.job_root if is_job else None,
-        job_id=arguments.job_id if is_job else None,
-    )
+    settings = grammar.settings(arguments)
     if arguments.command == "doctor":
         import_module("millpond.cli.doctor").run(settings)
         return
     with contextlib.closing(Runtime(settings)) as runtime:
         # Imported only now, so that the workers start while DuckDB loads here.
         command = import_module("millpond.cli.demo" if arguments.command == "demo" else "millpond.cli.sql")
-        if is_job and settings.job_root and not arguments.job_id:
+        if is_job and settings.job_root and "job_id" not in settings.given:
             logging.getLogger("millpond").warning("to resume this job, add --job-id %s", settings.job_id)
         try:
             command.run(runtime, arguments)
