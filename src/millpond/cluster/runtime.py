@@ -15,6 +15,7 @@ from millpond.config import Config
 from millpond.errors import CancelledError, MillpondError
 from millpond.events import Event, TaskEnded
 from millpond.scheduler.messages import (
+    Drained,
     EndQuery,
     Instruction,
     Lost,
@@ -166,6 +167,8 @@ class Runtime:
                 self._futures.pop(task).set_result(outcome)
             case QueryEnded(query):
                 self._futures.pop(query, Future()).set_result(None)
+            case Drained():
+                pass
             case Lost(shard):
                 self.lost_shards.add(shard)
             case Surveyed(number, holdings):

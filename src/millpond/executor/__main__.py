@@ -22,7 +22,7 @@ def main() -> None:
     # If the kernel must kill something, let it be this, not the worker with its data or the user's program.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
-    if os.environ.pop("MILLPOND_RUNS_PYTHON", None):
+    if os.environ.pop("_MILLPOND_RUNS_PYTHON", None):
         sys.stdout = sys.stderr = parent_terminal()
     else:  # pyarrow and DuckDB load these whenever they are installed: 50 MiB of the limit that SQL never needs
         sys.modules.update(dict.fromkeys(("numpy", "pandas")))  # type: ignore[arg-type]

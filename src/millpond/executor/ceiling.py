@@ -29,7 +29,7 @@ ENVIRONMENT = {
 }
 #: Further ones where users' Python runs. The first tells the executor so.
 PYTHON_ENVIRONMENT = {
-    "MILLPOND_RUNS_PYTHON": "1",
+    "_MILLPOND_RUNS_PYTHON": "1",
     "PYTHONHASHSEED": "0",
     "_RJEM_MALLOC_CONF": "retain:false,dirty_decay_ms:200,muzzy_decay_ms:0",
     "POLARS_MAX_THREADS": "1",
