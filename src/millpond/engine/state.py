@@ -7,7 +7,7 @@ anything: its memory has no ceiling, and folding one constant can take gigabytes
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from millpond.cluster.runtime import Runtime
@@ -24,7 +24,19 @@ from millpond.plan.sources import ipc
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.registry import Registry
 from millpond.storage.stamps import stamp
-from millpond.tasks import Database, Environment, IpcInput, Job, Output, Parameters, Result, Row, ToRows, ToTypes
+from millpond.tasks import (
+    Database,
+    Environment,
+    FileStamp,
+    IpcInput,
+    Job,
+    Output,
+    Parameters,
+    Result,
+    Row,
+    ToRows,
+    ToTypes,
+)
 
 _ROWS = ToRows()
 
@@ -98,6 +110,10 @@ class State:
 
     def ask(self, sql: str, output: Output = _ROWS, *, catalog: bool = False) -> Sequence[Row]:
         return self.answer(self.job(sql, output, catalog=catalog)).rows
+
+    def verify(self, files: Iterable[FileStamp]) -> None:
+        """Raise if any of them has changed."""
+        self.answer(replace(self.job("SELECT 1", catalog=False), stamps=tuple(files)))
 
     def text_job(self, text: str, parameters: Parameters | None) -> tuple[Job, Mapping[str, Ipc]]:
         """A job that runs the user's own text, and the Arrow files that it reads."""

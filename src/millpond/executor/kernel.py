@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from millpond.sqltext import identifier, literal
-from millpond.tasks import Database, Environment, SqlFunction
+from millpond.tasks import Database, Environment, Grant, Job, SqlFunction
 
 # Current between jobs, so that the session's own database can be attached under DuckDB's usual name, `memory`.
 _IDLE_DATABASE = "millpond_idle"
@@ -66,6 +66,10 @@ class Kernel:
             call.__dict__["__signature__"] = Signature(names)
         self.connection.create_function(function.name, call, parameters, returns, side_effects=True, **options)
         self._functions.add(function)
+
+    def mount(self, job: Job, grant: Grant) -> int:
+        """Make the job's URLs readable. Returns the bytes that the libraries loaded for URLs hold."""
+        return 0
 
     def limit(self, limits: Mapping[str, str]) -> None:
         """Set the limits that Millpond owns."""
