@@ -10,6 +10,7 @@ from duckdb import _seam
 
 from millpond.errors import QueryError
 from millpond.executor.functions import Functions
+from millpond.executor.questions import answer
 from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
 from millpond.storage.text import record_starts
@@ -31,6 +32,7 @@ from millpond.tasks import (
     ToTypes,
     ToValue,
 )
+from millpond.tasks.questions import Question
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -68,6 +70,8 @@ def produce(
             exported = connection.execute("EXPLAIN (SQL) SELECT getvariable('millpond_constant')").fetchall()[0][-1]
             connection.execute("RESET VARIABLE millpond_constant").fetchall()
             return _reply([(exported,)])
+        case Question():
+            return answer(connection, output)
         case ToRecordStarts():
             return Result(tuple((start,) for start in record_starts(output)))
         case ToSample():

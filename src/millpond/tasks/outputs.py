@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from millpond.tasks.inputs import Code, FunctionCall, Input
+from millpond.tasks.questions import Question
 
 
 @dataclass(frozen=True)
@@ -122,4 +123,16 @@ class TaskPlace:
     memory: int
 
 
-Output = ToTask | ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToRecordStarts | ToSample | ToValue
+Output = (
+    ToTask
+    | ToRows
+    | ToTypes
+    | ToConstant
+    | ToShard
+    | ToArrow
+    | ToFiles
+    | ToRecordStarts
+    | ToSample
+    | ToValue
+    | Question
+)
