@@ -208,7 +208,7 @@ def test_the_jobs_command():
     ]
     assert "epoch 0" in jobs("show", "nightly")[1] and "50 rows" in jobs("show", "nightly")[1]
     assert jobs("remove", "nightly") == (0, "removed nightly\n")
-    assert jobs("show", "nightly") == (2, "millpond: there is no job nightly in root\n")
+    assert jobs("show", "nightly") == (2, f"millpond: there is no job nightly in {Path.cwd()}/root\n")
     assert read("SELECT count(*) FROM 'out/*.parquet'") == [(50,)]
 
 

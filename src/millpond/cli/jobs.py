@@ -2,7 +2,6 @@
 
 import argparse
 import datetime
-import glob
 import re
 import shutil
 from collections import Counter
@@ -11,34 +10,36 @@ from pathlib import Path
 
 from millpond.errors import ConfigError
 from millpond.sizes import format_size
-from millpond.storage import journal
-from millpond.storage.scratch import folder_bytes
+from millpond.storage import journal, remote, transfer
+from millpond.storage.commit import SUCCESS
+from millpond.storage.job_folders import JobFolder, job_ids
 from millpond.terminal import printable
 
 
-def run(root: Path | None, arguments: argparse.Namespace) -> None:
+def run(root: str | None, arguments: argparse.Namespace) -> None:
     if root is None:
         raise ConfigError("name the folder of the jobs with --job-root")
-    if not root.is_dir():
-        raise ConfigError(f"the job root {root} is not a folder")
+    known = job_ids(root := root.removeprefix("file://"))
     named = [*arguments.ids, *([arguments.job_id] if arguments.job_id else [])]
     action = arguments.action or ("show" if named else "list")
     if action != "list" and not named:
         raise ConfigError(f"say which job to {action}")
-    if unknown := [job_id for job_id in named if job_id not in journal.job_ids(root)]:
+    if unknown := [job_id for job_id in named if job_id not in known]:
         raise ConfigError(f"there is no job {unknown[0]} in {root}")
-    folders = [journal.job_folder(root, job_id) for job_id in named or journal.job_ids(root)]
+    folders = [journal.job_folder(root, job_id) for job_id in named or known]
     try:
         if action == "list":
             _print([("job", "state", "epoch", "tasks", "size", "last written"), *map(_summary, folders)])
         for folder in folders if action != "list" else ():
             _show(folder) if action == "show" else _remove(root, folder, outputs=arguments.outputs)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
 
 
-def _summary(folder: Path) -> tuple[str, ...]:
-    size = format_size(folder_bytes(folder))
+def _summary(folder: JobFolder) -> tuple[str, ...]:
+    size = format_size(folder.size())
     try:
         records = journal.read(folder).records
     except ConfigError as error:
@@ -49,9 +50,9 @@ def _summary(folder: Path) -> tuple[str, ...]:
     return folder.name, _state(folder, records, epoch), str(epoch), str(tasks), size, _time(records[-1])
 
 
-def _show(folder: Path) -> None:
+def _show(folder: JobFolder) -> None:
     records = journal.read(folder).records
-    print(f"job {folder.name} in {folder}, {format_size(folder_bytes(folder))}")
+    print(printable(f"job {folder.name} in {folder}, {format_size(folder.size())}"))
     for begin in (record for record in records if record["type"] == "begin"):
         own = [record for record in records if record["epoch"] == begin["epoch"]]
         print(f"\nepoch {begin['epoch']}: began {_time(begin)}, {_state(folder, records, begin['epoch'])}")
@@ -68,23 +69,35 @@ def _show(folder: Path) -> None:
         _print([("  output", record["target"]) for record in own if record["type"] == "publish"])
 
 
-def _remove(root: Path, folder: Path, *, outputs: bool) -> None:
-    with journal.locked(folder):
+def _remove(root: str, folder: JobFolder, *, outputs: bool) -> None:
+    with folder.locked():
         journal.read(folder)  # a newer job may keep things elsewhere
-        for path in list(root.glob(f"output/*/{glob.escape(folder.name)}.*")) if outputs else ():
-            if re.fullmatch(r"(\.\d+){3}", path.name.removeprefix(folder.name)):
-                shutil.rmtree(path)
-                if not any(path.parent.iterdir()):
-                    path.parent.rmdir()
-        shutil.rmtree(folder)
+        if outputs:
+            own = re.compile(rf"{re.escape(folder.name)}(\.\d+){{3}}")
+            (_remove_stored_outputs if remote.is_url(root) else _remove_outputs)(f"{root.rstrip('/')}/output", own)
+        remote.remove(folder.place) if remote.is_url(root) else shutil.rmtree(folder.place)
     print(f"removed {folder.name}")
 
 
-def _state(folder: Path, records: Sequence[journal.Record], epoch: int) -> str:
+def _remove_outputs(top: str, own: re.Pattern[str]) -> None:
+    for path in [path for path in Path(top).glob("*/*") if own.fullmatch(path.name)]:
+        shutil.rmtree(path)
+        if not any(path.parent.iterdir()):
+            path.parent.rmdir()
+
+
+def _remove_stored_outputs(top: str, own: re.Pattern[str]) -> None:
+    for output in (f"{top}/{name}" for name in transfer.folders(top)):
+        files = transfer.listing(output).keys() - {SUCCESS}
+        if doomed := [name for name in files if own.fullmatch(name.partition("/")[0])]:
+            transfer.delete(output, [SUCCESS] * (len(doomed) == len(files)) + doomed)
+
+
+def _state(folder: JobFolder, records: Sequence[journal.Record], epoch: int) -> str:
     end = next((record for record in records if record["type"] == "end" and record["epoch"] == epoch), None)
     if end:
         return str(end["outcome"])
-    return "running" if epoch == records[-1]["epoch"] and journal.is_running(folder) else "interrupted"
+    return "running" if epoch == records[-1]["epoch"] and folder.is_running() else "interrupted"
 
 
 def _time(record: journal.Record) -> str:

@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from pathlib import Path
 from typing import NoReturn
 
 from millpond.cli import arguments as grammar
@@ -55,7 +54,7 @@ def _status() -> int:
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "jobs":
         root = grammar.job_root(arguments)
-        import_module("millpond.cli.jobs").run(root and Path(root), arguments)
+        import_module("millpond.cli.jobs").run(root, arguments)
         return
     is_job = arguments.command == "sql"
     settings = grammar.settings(arguments)

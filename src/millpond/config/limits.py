@@ -42,7 +42,7 @@ class Config:
     client_bytes: int = CLIENT_BYTES
     #: As `CUDA_VISIBLE_DEVICES` names them. Local workers share them out.
     gpus: tuple[str, ...] = ()
-    job_root: Path | None = None
+    job_root: str | None = None
     job_id: str | None = None
     pin_cores: bool = False
     cgroups: str = "auto"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from millpond import machine
-from millpond.config import layers, memory, values
+from millpond.config import layers, memory
 from millpond.config.limits import CLIENT_BYTES, Config, smallest_limit
 from millpond.config.settings import SETTINGS
 from millpond.errors import ConfigError
@@ -67,7 +67,6 @@ def resolve(
         "thresholds": thresholds,
         "scratch": _scratch(chosen["scratch"]),
         "gpus": machine.gpus() if chosen["gpus"] is None else chosen["gpus"],
-        "job_root": root and Path(root),
     }
     if root and chosen["job_id"] is None:
         chosen["job_id"] = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
@@ -96,8 +95,6 @@ def usable_cpus(config: Config) -> int:
 def _check_together(chosen: dict[str, Any], sources: dict[str, str]) -> None:
     if chosen["job_id"] is not None and chosen["job_root"] is None:
         raise ConfigError("a job id needs a job root to be kept in")
-    if chosen["job_root"] and values.is_url(chosen["job_root"]):
-        raise ConfigError(f"job_root: {chosen['job_root']!r} is not a folder")
     if chosen["max_workers"] is not None and chosen["min_workers"] > chosen["max_workers"]:
         least, most = (f"{name} = {chosen[name]} ({sources[name]})" for name in ("min_workers", "max_workers"))
         raise ConfigError(f"{least} must not be above {most}")

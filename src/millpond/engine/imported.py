@@ -52,7 +52,9 @@ def imported(state: State, schema: pa.Schema, partitions: Iterable[Iterable[pa.R
             paths.append(str(folder / f"{number}.arrows"))
             counts.append(_write(paths[-1], schema, batches))
             if state.resume:
-                paths[-1] = _kept(paths[-1], state.resume.journal.folder / "inputs")
+                paths[-1] = _kept(paths[-1], state.resume.local / "inputs")
+                if state.resume.mirror:  # it is made anew in each run, and must seem unchanged
+                    os.utime(paths[-1], ns=(0, 0))
         table = Imported(source=replace(state.arrow_files(paths), estimated_rows=sum(counts)), counts=tuple(counts))
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)

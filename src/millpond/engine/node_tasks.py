@@ -29,6 +29,8 @@ class NodeTask:
     function: Shipped
     #: The files that it reads by itself.
     stamps: tuple[FileStamp, ...]
+    #: If set, what a job knows the function by.
+    digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,8 @@ class _Stage:
             job = replace(
                 job, stamps=read.stamps, environment=read.environment if read.environment.databases else job.environment
             )
-        job = replace(job, output=ToTask(task.function.code, self._folder, tuple(streams)))
+        code = replace(task.function.code, digest=task.digest or task.function.code.digest)
+        job = replace(job, output=ToTask(code, self._folder, tuple(streams)))
         known = all(is_known(rows.partitions[number]) for rows in self._inputs)
         _, future = stages.execution.submit(
             job, self._stage, Wishes(reads=needs.shards, remaining=remaining, is_known=known)

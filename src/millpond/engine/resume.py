@@ -9,9 +9,9 @@ import os
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from millpond.engine.task_keys import task_key
@@ -19,18 +19,19 @@ from millpond.plan.operators import Op, Opaque, Scan
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.simple import ReadOnce, Table
 from millpond.plan.split.goal import Goal
+from millpond.storage import transfer
 from millpond.storage.journal import Journal, Record
-from millpond.storage.publish import link_tree
+from millpond.storage.publish import Signature, link_tree, signatures
+from millpond.storage.remote import is_url, redacted
 from millpond.storage.values import decoded, encoded
 from millpond.tasks import Cause, Failure, Job, Result, ToArrow, ToFiles, ToShard, ToTask
+from millpond.tasks.outputs import Uploaded
 
 # Limits that differ by less than this are taken for the same, as the default does from one run to the next.
 _SAME_LIMIT = 1.25
 # Tables that are read once, and whose rows follow from their text.
 _SELF_CONTAINED = {"values", "unnest", "range", "generate_series", "repeat", "json_each", "json_tree"}
-
-#: A file's size and time of change, which a link or a copy of it shares.
-Signature = tuple[int, int]
+_STORING = ToArrow | ToFiles | ToShard | ToTask
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,14 @@ class Entry:
 
 
 class Resume:
-    def __init__(self, journal: Journal, capacity: int) -> None:
+    def __init__(self, journal: Journal, capacity: int, scratch: Path | None = None) -> None:
         self.journal, self._capacity = journal, capacity
+        #: For a job on a store, the folder of the files that it needs on disk. Keys do not depend on where that is.
+        self.mirror = scratch / "job" if scratch and is_url(journal.data) else None
+        #: Where the files between nodes, and the program's tables, lie.
+        self.local = self.mirror or Path(journal.folder.place)
+        if self.mirror:
+            (self.mirror / "data").mkdir(parents=True, exist_ok=True)
         self._lock = threading.Lock()
         self._earlier = {record["key"]: record for record in journal.earlier if record["type"] in ("task", "failure")}
         self._ends = {record["epoch"]: record["outcome"] for record in journal.earlier if record["type"] == "end"}
@@ -59,7 +66,7 @@ class Resume:
                 last = next((r for r in reversed(self.journal.earlier) if r["type"] == "planning"), None)
                 is_near = last and 1 / _SAME_LIMIT <= last["capacity"] / goal.capacity <= _SAME_LIMIT
                 is_open = self._ends.get(self.journal.epoch - 1, "interrupted") == "interrupted"
-                fields = {
+                sizing = {
                     "capacity": goal.capacity,
                     "threads": goal.threads,
                     "parts": goal.parts,
@@ -68,7 +75,7 @@ class Resume:
                 is_kept = (
                     last and last["forced"] == goal.forced and (is_open or (is_near and last["parts"] == goal.parts))
                 )
-                self._planning = {name: last[name] for name in fields} if last and is_kept else fields
+                self._planning = {name: last[name] for name in sizing} if last and is_kept else sizing
                 self.journal.append("planning", **self._planning)
             return replace(goal, **self._planning)
 
@@ -76,26 +83,35 @@ class Resume:
         """Tasks alike are told apart by their order, since two calls of `random()` must not agree."""
         if not is_known:
             return Entry(None, None)
-        key = task_key(job, self._shards, self._catalog)
+        key = task_key(job, self._shards, self._catalog, self.mirror)
         with self._lock:
             self._seen[key] += 1
             key = f"{key}-{self._seen[key]}"
         if (record := self._earlier.get(key)) is None:
             return Entry(key, None)
-        return Entry(key, self._result(record) if record["type"] == "task" else self._failure(record))
+        if record["type"] != "task":
+            return Entry(key, self._failure(record))
+        return Entry(key, self._result(record, has_folder=isinstance(job.output, ToArrow | ToFiles | ToTask)))
 
     def changes_tables(self, job: Job, *, is_known: bool) -> None:
-        self._catalog = task_key(job, self._shards, self._catalog) if is_known else uuid.uuid4().hex
+        self._catalog = task_key(job, self._shards, self._catalog, self.mirror) if is_known else uuid.uuid4().hex
 
     def durable(self, job: Job) -> Job:
-        if isinstance(job.output, ToArrow | ToFiles | ToTask):
-            return replace(job, output=replace(job.output, folder=str(self.journal.data)), syncs=True)
-        return job
+        """On a store, files that were asked for on disk are written there too, which saves fetching them."""
+        if not isinstance(job.output, ToArrow | ToFiles | ToTask):
+            return job
+        if self.mirror and not is_url(job.output.folder):
+            return replace(job, output=replace(job.output, copy=self.journal.data))
+        return replace(job, output=replace(job.output, folder=self.journal.data), syncs=not self.mirror)
 
     def note(self, job: Job, entry: Entry, task: int, label: str, outcome: Result | Failure) -> None:
         if isinstance(outcome, Failure):
             if entry.key and not entry.outcome and outcome.cause is Cause.MEMORY:
-                facts = {"message": outcome.message, "rows_done": outcome.rows_done, "capacity": self._capacity}
+                facts = {
+                    "message": redacted(outcome.message),
+                    "rows_done": outcome.rows_done,
+                    "capacity": self._capacity,
+                }
                 self.journal.append("failure", key=entry.key, **facts)
             return
         if isinstance(job.output, ToShard):
@@ -104,16 +120,27 @@ class Resume:
             with contextlib.suppress(KeyError):  # a value that the journal cannot hold, so its task will run again
                 sizes = {name: getattr(outcome, name) for name in ("bucket_rows", "column_bytes", "stored_bytes")}
                 facts = {"rows": encoded(list(outcome.rows)), "row_count": outcome.row_count, **sizes}
-                files = signatures(self.journal.data / outcome.name)
-                self.journal.append("task", key=entry.key, name=outcome.name, stage=label, files=files, **facts)
+                files = self._signatures(outcome) if isinstance(job.output, _STORING) else {}
+                self.journal.append(
+                    "task", key=entry.key, name=outcome.name, stage=redacted(label), files=files, **facts
+                )
 
-    def _result(self, record: Record) -> Result | None:
-        path = self.journal.data / record["name"]
-        if {name: list(signature) for name, signature in signatures(path).items()} != record["files"]:
+    def _signatures(self, result: Result) -> Mapping[str, Signature]:
+        if isinstance(result, Uploaded):
+            return result.files
+        if not self.mirror:
+            return signatures(Path(self.journal.data, result.name))
+        return signatures(Path(result.folder)) if result.folder else {".": (result.stored_bytes, 0)}
+
+    def _result(self, record: Record, *, has_folder: bool) -> Result | None:
+        if not self.journal.folder.holds(record["name"], record["files"]):
             return None
+        folder = f"{self.journal.data}/{record['name']}" if has_folder else None
         sizes = tuple(record["bucket_rows"]), tuple(record["column_bytes"]), record["stored_bytes"]
-        folder = str(path) if path.is_dir() else None
-        return Result(tuple(decoded(record["rows"])), record["row_count"], folder, *sizes, name=record["name"])
+        result = Result(tuple(decoded(record["rows"])), record["row_count"], folder, *sizes, name=record["name"])
+        if not self.mirror or not has_folder:
+            return result
+        return Uploaded(**vars(result), files={name: (size, time) for name, (size, time) in record["files"].items()})
 
     def _failure(self, record: Record) -> Failure | None:
         """After a run that failed, or with more memory, the task gets another chance."""
@@ -121,23 +148,31 @@ class Resume:
             return None
         return Failure(Cause.MEMORY, record["message"], rows_done=record["rows_done"])
 
-    def replaceable(self, target: Path) -> set[Signature]:
+    def replaceable(self, target: str) -> set[Signature]:
         """What earlier runs have put there, and this one has not."""
         return _files(self._publications(target)) - self._published
 
-    def publishes(self, target: Path, files: set[Signature], source: str) -> set[Signature]:
+    def publishes(self, target: str, files: set[Signature], source: str) -> set[Signature]:
         """Note what is about to be put there. Returns what the same write left in a run that then did not finish."""
         with self._lock:
             self._seen[f"{target} {source}"] += 1
             source = f"{source}-{self._seen[f'{target} {source}']}"
-        self.journal.append("publish", target=str(target), source=source, files=sorted(files))
+        self.journal.append("publish", target=target, source=source, files=sorted(files))
         self._published |= files
         records = self._publications(target)
         finished = [record for record in records if self._ends.get(record["epoch"]) == "finished"]
         return _files(record for record in records if record["source"] == source) - _files(finished) - self._published
 
-    def _publications(self, target: Path) -> list[Record]:
-        return [r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == str(target)]
+    def placed(self, target: str) -> dict[str, list[Signature]]:
+        """For each name under a URL, the files to which earlier runs have given it."""
+        names: dict[str, list[Signature]] = {}
+        for record in (r for r in self.journal.earlier if r["type"] == "place" and r["target"] == target):
+            for name, (size, time) in record["names"].items():
+                names.setdefault(name, []).append((size, time))
+        return names
+
+    def _publications(self, target: str) -> list[Record]:
+        return [r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == target]
 
 
 def _files(records: Iterable[Record]) -> set[Signature]:
@@ -156,13 +191,26 @@ class Kept(Future[Result | Failure]):
         if (
             isinstance(outcome, Failure)
             or not self._asked
+            or is_url(self._asked)  # it is published from where it is
             or os.path.dirname(outcome.folder or "") in ("", self._asked)
         ):
             return outcome
         folder = os.path.join(self._asked, outcome.name)
         if not os.path.exists(folder):
-            link_tree(Path(str(outcome.folder)), Path(folder))
-        return replace(outcome, folder=folder)
+            _fetch(outcome, folder) if isinstance(outcome, Uploaded) else link_tree(
+                Path(str(outcome.folder)), Path(folder)
+            )
+        return replace(Result(*(getattr(outcome, field.name) for field in fields(Result))), folder=folder)
+
+
+def _fetch(result: Uploaded, folder: str) -> None:
+    os.makedirs(partial := f"{folder}.partial", exist_ok=True)
+    transfer.copy_all(
+        (f"{result.folder}/{name}", f"{partial}/{name}", size) for name, (size, _) in result.files.items()
+    )
+    for name, (_, time) in result.files.items():
+        os.utime(f"{partial}/{name}", ns=(time, time))
+    os.rename(partial, folder)
 
 
 def is_replayed(future: Future[Result | Failure]) -> bool:
@@ -180,9 +228,3 @@ def _is_known(source: Source) -> bool:
     if isinstance(source, Table):
         return source.name.startswith('"memory".')
     return not isinstance(source, ReadOnce) or source.name in _SELF_CONTAINED
-
-
-def signatures(path: Path) -> dict[str, Signature]:
-    """Of a file, or of all files under a folder, by their paths from there."""
-    files = (file for file in (path, *path.rglob("*")) if file.is_file())
-    return {str(file.relative_to(path)): ((status := file.stat()).st_size, status.st_mtime_ns) for file in files}

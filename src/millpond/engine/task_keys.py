@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import duckdb
 from xxhash import xxh3_128_hexdigest
@@ -25,8 +26,11 @@ from millpond.tasks import (
 _NAMES = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\bmp_\d+\b""")
 
 
-def task_key(job: Job, shards: Mapping[int, str], catalog: str) -> str:
-    """`shards` names the attempt that stored each shard, and `catalog` stands for the contents of the tables."""
+def task_key(job: Job, shards: Mapping[int, str], catalog: str, mirror: Path | None = None) -> str:
+    """`shards` names the attempt that stored each shard, and `catalog` stands for the contents of the tables.
+
+    `mirror` is a folder that has another path in each run.
+    """
     environment, describer = job.environment, _Describer(shards)
     query = describer.query(job.sql, job.inputs)
     output = describer.output(job.output)
@@ -44,7 +48,8 @@ def task_key(job: Job, shards: Mapping[int, str], catalog: str) -> str:
         called,
         job.input_rows,
     )
-    return xxh3_128_hexdigest(repr(parts).encode(errors="surrogatepass"))
+    text = repr(parts).replace(str(mirror), "") if mirror else repr(parts)
+    return xxh3_128_hexdigest(text.encode(errors="surrogatepass"))
 
 
 class _Describer:

@@ -1,18 +1,23 @@
 """Running a job's SQL into the output that it names."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import astuple, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
 from duckdb import _seam
 
 from millpond.errors import QueryError
+from millpond.executor.ceiling import lift
 from millpond.executor.functions import Functions
 from millpond.executor.questions import answer
 from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
+from millpond.storage import remote, transfer
+from millpond.storage.publish import signatures
 from millpond.storage.text import record_starts
 from millpond.tasks import (
     Grant,
@@ -32,6 +37,7 @@ from millpond.tasks import (
     ToTypes,
     ToValue,
 )
+from millpond.tasks.outputs import Uploaded
 from millpond.tasks.questions import Question
 
 if TYPE_CHECKING:
@@ -52,7 +58,37 @@ def buffer_bytes(job: Job, grant: Grant) -> int:
     return min(16 * MiB, grant.memory // 24, job.output.buckets * _BLOCK_BYTES)
 
 
+def destination(job: Job) -> str | None:
+    """The URL to which the job's files go, if there is one."""
+    if not isinstance(job.output, ToArrow | ToFiles | ToTask):
+        return None
+    return job.output.folder if remote.is_url(job.output.folder) else job.output.copy or None
+
+
+def _uploaded(job: Job, result: Result) -> Result:
+    if (url := destination(job)) is None or result.folder is None or result.is_cut_short:
+        return result
+    assert isinstance(job.output, ToArrow | ToFiles | ToTask)
+    lift()  # sending takes a few megabytes, but starts threads, whose stacks would count
+    there, files = f"{url}/{os.path.basename(result.folder)}", signatures(Path(result.folder))
+    transfer.copy_all((os.path.join(result.folder, name), f"{there}/{name}", size) for name, (size, _) in files.items())
+    if url != job.output.folder:
+        return result
+    shutil.rmtree(result.folder)
+    return Uploaded(row_count=result.row_count, folder=there, files=files)
+
+
 def produce(
+    connection: duckdb.DuckDBPyConnection,
+    job: Job,
+    grant: Grant,
+    functions: Functions,
+    readers: Sequence["pa.RecordBatchReader"],
+) -> Result:
+    return _uploaded(job, _produced(connection, job, grant, functions, readers))
+
+
+def _produced(
     connection: duckdb.DuckDBPyConnection,
     job: Job,
     grant: Grant,
@@ -146,7 +182,7 @@ def _type_text(column_type: "duckdb.sqltypes.DuckDBPyType") -> str:
 
 def _attempt_folder(parent: str, grant: Grant) -> str:
     """Each attempt writes under a name of its own, and only the accepted one is ever read."""
-    folder = os.path.join(parent, os.path.basename(grant.shard_path))
+    folder = os.path.join(grant.folder if remote.is_url(parent) else parent, os.path.basename(grant.shard_path))
     os.mkdir(folder)
     return folder
 

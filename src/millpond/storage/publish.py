@@ -16,8 +16,11 @@ from pathlib import Path
 
 from millpond.errors import QueryError
 
-_PART = re.compile(r"part-(\d+)\.")
-_STAGING = ".millpond-staging-"
+PART = re.compile(r"part-(\d+)[.-]")
+STAGING = ".millpond-staging-"
+
+#: A file's size and time of change, which a link or a copy of it shares.
+Signature = tuple[int, int]
 
 
 class Mode(Enum):
@@ -41,7 +44,7 @@ class Staging:
         self._check()
         # Missing parents are made only on publishing, so that a failed query leaves nothing behind.
         beside = next(parent for parent in self.target.parents if parent.exists())
-        self.path = beside / f"{_STAGING}{uuid.uuid4().hex}"
+        self.path = beside / f"{STAGING}{uuid.uuid4().hex}"
 
     def publish_file(self, file: Path) -> None:
         with self._exclusive():
@@ -51,7 +54,7 @@ class Staging:
         """Number the files in order, each inside the subfolder given with it, and publish them as one folder."""
         with self._exclusive():
             ready = self._kept({folder for folder, _ in files})
-            numbers = [int(found[1]) for path in ready.rglob("part-*") if (found := _PART.match(path.name))]
+            numbers = [int(found[1]) for path in ready.rglob("part-*") if (found := PART.match(path.name))]
             for number, (folder, file) in enumerate(files, max(numbers, default=-1) + 1):
                 (ready / folder).mkdir(parents=True, exist_ok=True)
                 os.rename(file, ready / folder / f"part-{number:06}{suffix}")
@@ -77,7 +80,7 @@ class Staging:
             raise QueryError(f"cannot replace {target}: it holds the working directory; name a folder inside it")
         files = (path for path in itertools.chain([target], target.rglob("*")) if not path.is_dir())
         if self.mode is Mode.CREATE and not all(map(self._is_own, files)):
-            raise QueryError(f"{target} already exists; replace it with --overwrite, or overwrite=True in Python")
+            raise already_exists(target)
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -118,12 +121,22 @@ class Staging:
 
 def abandon(staging: Path) -> None:
     """Remove a staging folder, first putting the old output back if its run died between the two renames."""
-    if not staging.name.startswith(_STAGING):
+    if not staging.name.startswith(STAGING):
         return
     target, replaced = staging / "target", staging / "replaced"
     if target.is_symlink() and replaced.exists() and not target.exists():
         os.rename(replaced, target.readlink())
     shutil.rmtree(staging, ignore_errors=True)
+
+
+def already_exists(target: object) -> QueryError:
+    return QueryError(f"{target} already exists; replace it with --overwrite, or overwrite=True in Python")
+
+
+def signatures(path: Path) -> dict[str, Signature]:
+    """Of a file, or of all files under a folder, by their paths from there."""
+    files = (file for file in (path, *path.rglob("*")) if file.is_file())
+    return {str(file.relative_to(path)): ((status := file.stat()).st_size, status.st_mtime_ns) for file in files}
 
 
 def link_tree(source: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""S3 through s3fs, with one layer of retries, and with uploads that can be left for another process to finish.
+"""S3 through s3fs, with one layer of retries, transfers in bounded memory, and conditional writes.
 
 Only `remote` imports it, since the libraries take some 50 MiB.
 """
@@ -7,20 +7,21 @@ import contextlib
 import io
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from aiobotocore.session import AioSession  # type: ignore[import-untyped, unused-ignore]
-from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped, unused-ignore]
+from aiobotocore.session import AioSession
+from botocore.exceptions import BotoCoreError, ClientError
 from fsspec.asyn import get_loop, sync
-from s3fs import S3FileSystem  # type: ignore[import-untyped, unused-ignore]
-from s3fs.errors import translate_boto_error  # type: ignore[import-untyped, unused-ignore]
+from s3fs import S3FileSystem
+from s3fs.errors import translate_boto_error
 
 from millpond.sizes import MiB
 
 _ATTEMPTS = 6
 _CONNECT_SECONDS, _READ_SECONDS = 5, 20
-_PART_BYTES = 16 * MiB
+_PART_BYTES, _COPY_BYTES = 16 * MiB, 128 * MiB
 _MOST_PARTS = 10_000
 _MOST_DELETED = 1000
 _stores: dict[object, "Store"] = {}
@@ -60,42 +61,79 @@ class Store(S3FileSystem):  # type: ignore[misc]
         return self.call_s3(method, Bucket=bucket, Key=key, **arguments)
 
     def upload_file(self, local: str, path: str) -> None:
+        def send(method: str, start: int, length: int, **arguments: Any) -> str:
+            with _Slice(local, start, length) as body:
+                return str(self.on(path, method, Body=body, **arguments)["ETag"])
+
         if (size := os.path.getsize(local)) <= _PART_BYTES:
-            with _Slice(local, 0, size) as body:
-                self.on(path, "put_object", Body=body)
+            send("put_object", 0, size)
             return
-        upload, tags = self.begin_upload(local, path)
-        with self._aborting(path, upload):
-            self.finish_upload(path, upload, tags)
+        with self._in_parts(path) as (upload, tags):
+            for number, (start, length) in enumerate(parts(size, _PART_BYTES), 1):
+                tags.append(send("upload_part", start, length, UploadId=upload, PartNumber=number))
 
-    def begin_upload(self, local: str, path: str) -> tuple[str, list[str]]:
-        """Send all of a file, which does not show until `finish_upload`. Returns the upload and its parts' tags."""
-        upload, tags = self.on(path, "create_multipart_upload")["UploadId"], []
-        with self._aborting(path, upload):
-            for number, (start, length) in enumerate(parts(os.path.getsize(local)), 1):
-                with _Slice(local, start, length) as body:
-                    tags.append(self.on(path, "upload_part", UploadId=upload, PartNumber=number, Body=body)["ETag"])
-        return upload, tags
+    def copy_object(self, source: str, path: str, size: int) -> None:
+        """Inside the store."""
+        bucket, _, key = source.partition("/")
+        origin = {"Bucket": bucket, "Key": key}
+        if size <= _COPY_BYTES:
+            self.on(path, "copy_object", CopySource=origin)
+            return
 
-    def finish_upload(self, path: str, upload: str, tags: Sequence[str]) -> None:
-        listed = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
-        self.on(path, "complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": listed})
+        def copy(number: int, part: tuple[int, int]) -> str:
+            asked = {"CopySource": origin, "CopySourceRange": f"bytes={part[0]}-{sum(part) - 1}", "PartNumber": number}
+            return str(self.on(path, "upload_part_copy", UploadId=upload, **asked)["CopyPartResult"]["ETag"])
+
+        with self._in_parts(path) as (upload, tags), ThreadPoolExecutor(4) as pool:
+            tags += pool.map(copy, itertools.count(1), parts(size, _COPY_BYTES))
 
     @contextlib.contextmanager
-    def _aborting(self, path: str, upload: str) -> Iterator[None]:
+    def _in_parts(self, path: str) -> Iterator[tuple[str, list[str]]]:
+        """An upload, and a list for its parts' tags. It is finished or aborted on leaving."""
+        upload, tags = self.on(path, "create_multipart_upload")["UploadId"], list[str]()
         try:
-            yield
+            yield upload, tags
+            listed = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+            self.on(path, "complete_multipart_upload", UploadId=upload, MultipartUpload={"Parts": listed})
         except BaseException:
             with contextlib.suppress(OSError):
                 self.on(path, "abort_multipart_upload", UploadId=upload)
             raise
 
-    def objects(self, prefix: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    def read_object(self, path: str) -> tuple[bytes, str]:
+        """A small one, with its tag."""
+
+        async def read() -> tuple[bytes, str]:
+            bucket, _, key = path.partition("/")
+            reply = await self._call_s3("get_object", Bucket=bucket, Key=key)
+            async with reply["Body"] as body:
+                return await body.read(), reply["ETag"]
+
+        found: tuple[bytes, str] = sync(self.loop, read)
+        return found
+
+    def swap_object(self, path: str, data: bytes, expected: str | None) -> str | None:
+        """Write if the object has this tag, or for None if there is none. Returns the new tag if it was written."""
+        try:
+            condition = {"IfNoneMatch": "*"} if expected is None else {"IfMatch": expected}
+            return str(self.on(path, "put_object", Body=data, **condition)["ETag"])
+        except OSError as error:
+            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+            if code == "NotImplemented":
+                return str(self.on(path, "put_object", Body=data)["ETag"])
+            if code not in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+                raise
+        with contextlib.suppress(FileNotFoundError):
+            found, tag = self.read_object(path)
+            return tag if found == data else None  # an attempt whose answer was lost may have written it
+        return None
+
+    def objects(self, prefix: str, at_once: int = 1000) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each object whose path starts so, with its entry in the listing."""
         bucket, _, key = prefix.partition("/")
         after: dict[str, str] = {}
         while True:
-            page = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, **after)
+            page = self.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=at_once, **after)
             yield from ((f"{bucket}/{entry['Key']}", entry) for entry in page.get("Contents", ()))
             if not page.get("IsTruncated"):
                 return
@@ -121,12 +159,16 @@ class Store(S3FileSystem):  # type: ignore[misc]
             for failure in reply.get("Errors", ()):
                 raise PermissionError(f"the store answers {failure.get('Code')} for {failure.get('Key')}")
 
-    def remove_tree(self, path: str) -> None:
+    def abort_uploads(self, path: str, only: Container[str] | None = None) -> None:
+        """Those of a file, or under a folder; or of those `only` the ones with these paths."""
         with contextlib.suppress(PermissionError):  # listing uploads is a right of its own
             for name, upload in list(self.uploads(path)):
-                if name == path or name.startswith(f"{path}/"):
+                if f"{name}/".startswith(f"{path}/") and (only is None or name in only):
                     with contextlib.suppress(FileNotFoundError):
                         self.on(name, "abort_multipart_upload", UploadId=upload)
+
+    def remove_tree(self, path: str) -> None:
+        self.abort_uploads(path)
         below = (name for name, _ in self.objects(f"{path}/"))
         while batch := list(itertools.islice(below, _MOST_DELETED)):
             self.delete_objects(batch)
@@ -163,9 +205,9 @@ def connected() -> Store:
     return _stores[settings]
 
 
-def parts(size: int) -> list[tuple[int, int]]:
+def parts(size: int, usual: int) -> list[tuple[int, int]]:
     """The start and length of each part of an upload."""
-    length = max(_PART_BYTES, -(-size // _MOST_PARTS))
+    length = max(usual, -(-size // _MOST_PARTS))
     return [(start, min(length, size - start)) for start in range(0, max(size, 1), length)]
 
 

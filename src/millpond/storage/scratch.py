@@ -14,6 +14,7 @@ from millpond.storage.publish import abandon
 _PREFIX = "millpond-session-"
 # The lock file marks a folder as Millpond's own. A later layout gets a new name, so that neither sweeps the other.
 _LOCK = "owner-v1.lock"
+_UPLOAD = "upload"
 _DATABASE_HEADER_BYTES = 3 * 4096
 
 
@@ -47,20 +48,31 @@ class Scratch:
         """Have a staging folder, which lies beside its output, cleaned up with this one."""
         (self.path / f"staging{staging.name}").symlink_to(staging)
 
-    def forget(self, staging: Path) -> None:
-        (self.path / f"staging{staging.name}").unlink(missing_ok=True)
+    def remember_url(self, staging: str) -> None:
+        """The same for one on a store."""
+        (self.path / f"{_UPLOAD}{os.path.basename(staging)}").write_text(staging)
+
+    def forget(self, staging: Path | str) -> None:
+        for kind in ("staging", _UPLOAD):
+            (self.path / f"{kind}{os.path.basename(staging)}").unlink(missing_ok=True)
 
     def close(self) -> None:
         remove(self.path)
         os.close(self._lock)
 
 
-def remove(folder: Path) -> None:
+def remove(folder: Path, *, reaches_stores: bool = True) -> None:
     """Delete a session's folder and what it left beside unfinished outputs."""
+    urls = []
     with contextlib.suppress(FileNotFoundError):
         for link in list(folder.glob("staging*")):
             abandon(link.readlink())
+        urls = [note.read_text() for note in folder.glob(f"{_UPLOAD}*") if reaches_stores]
     shutil.rmtree(folder, ignore_errors=True)
+    for url in urls:
+        from millpond.storage import commit
+
+        commit.abandon(url)
 
 
 def _remove_own(folder: Path, process: int) -> None:
@@ -99,4 +111,4 @@ def _sweep(root: Path) -> None:
         with contextlib.suppress(OSError), lock.open() as file:
             if os.fstat(file.fileno()).st_uid == os.getuid():
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                remove(lock.parent)
+                remove(lock.parent, reaches_stores=False)  # the same URL may mean another store here

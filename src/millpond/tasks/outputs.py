@@ -1,10 +1,11 @@
 """Where a job's rows go."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from millpond.tasks.inputs import Code, FunctionCall, Input
+from millpond.tasks.outcomes import Result
 from millpond.tasks.questions import Question
 
 
@@ -37,15 +38,26 @@ class ToArrow:
 
     folder: str
     most_bytes: int | None = None
+    #: A URL under which a copy of the new folder is put.
+    copy: str = ""
 
 
 @dataclass(frozen=True)
 class ToFiles:
-    """The SQL is a COPY statement up to its `TO`. It writes `name` in a new folder under `folder`."""
+    """The SQL is a COPY statement up to its `TO`. It writes `name` in a new folder under `folder`, or that URL."""
 
     folder: str
     name: str
     options: str
+    copy: str = ""
+
+
+@dataclass(frozen=True)
+class Uploaded(Result):
+    """A result whose `folder` is a URL."""
+
+    #: Each file's path from there, with the size and time that it had on its writer's disk.
+    files: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -109,6 +121,7 @@ class ToTask:
     #: It writes into a new folder under this one.
     folder: str
     queries: tuple[Stream, ...] = ()
+    copy: str = ""
 
 
 @dataclass(frozen=True)

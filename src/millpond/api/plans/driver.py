@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from millpond.api.plans import dividing, outputs
 from millpond.api.plans.flows import Flow, Folder, Place, chained, paired, written
 from millpond.api.plans.limits import check_limits, confinement
 from millpond.engine.code import ship
+from millpond.engine.fingerprint import fingerprint
 from millpond.engine.node_tasks import Batching, NodeTask, run_tasks
 from millpond.errors import QueryError
 from millpond.nodes import runtime
@@ -138,6 +140,8 @@ class _Run:
             returned = pickle.loads(Path(str(result.folder), PARTITIONS_FILE).read_bytes())
             if len(returned) != node.npartitions:
                 raise QueryError(f"partition of {node} returned {len(returned)} sets, and not {node.npartitions}")
+            if mirror := self._state.resume and self._state.resume.mirror:
+                returned = [_in_mirror(dataset, mirror) for dataset in returned]
             datasets += [dataset._of(dataset.resolved_paths) for dataset in returned]
         return Flow(self._session, dividing.places_of(node, flow), None, datasets, (*flow.folders, folder))
 
@@ -168,7 +172,9 @@ class _Run:
                     dep.output = flow.without_rows()
             files = tuple(stamp(path) for dep in deps for path in dep.output.resolved_paths)
             tasks.append(task)
-            planned.append(NodeTask(ship(self._state, runtime.attempt, [task], name=str(node)), files))
+            planned.append(
+                NodeTask(ship(self._state, runtime.attempt, [task], name=str(node)), files, self._digest(task))
+            )
         relations = [flow.as_frame()._relation for flow in flows] if tasks[0]._streams else []
         batching = (
             Batching(tasks[0].streaming_batch_size, True) if isinstance(tasks[0], nodes.ArrowStreamTask) else Batching()
@@ -180,11 +186,32 @@ class _Run:
                 node.add_perf_metrics(name, value)
         return tasks, results, folder
 
+    def _digest(self, task: nodes.Task) -> str:
+        """The files of a job on a store have other paths here in each run, which must not make it another task."""
+        if not (mirror := self._state.resume and self._state.resume.mirror):
+            return ""
+        given = task.input_datasets
+        try:
+            for dep in task.input_deps:
+                dep.output = dep.output._of([path.removeprefix(str(mirror)) for path in dep.output.resolved_paths])
+            return fingerprint(task)
+        finally:
+            for dep, dataset in zip(task.input_deps, given, strict=True):
+                dep.output = dataset
+
     def _publish(
         self, node: nodes.Node, task_name: str, flow: Flow, parts: Sequence[Sequence[Result]], *, renames: bool
     ) -> None:
         root = node.output_path or self._context.output_root
         self.named.publish(flow, root, node.output_name or task_name, parts, renames=renames)
+
+
+def _in_mirror(dataset: nodes.DataSet, mirror: Path) -> nodes.DataSet:
+    """A task of an earlier run names the files of a job on a store by the paths that they had then."""
+    earlier = re.compile(r"^.*/millpond-session-[^/]+/job(?=/)")
+    moved = dataset._of([earlier.sub(lambda _: str(mirror), path) for path in dataset.paths])
+    moved._files = None if dataset._files is None else moved._files
+    return moved
 
 
 def _has_tasks(node: nodes.Node, inputs: Sequence[Flow]) -> bool:

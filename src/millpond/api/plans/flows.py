@@ -33,7 +33,7 @@ class Folder:
 
     def __init__(self, session: "Session", path: Path | None = None) -> None:
         state = session._live().state
-        self.path = state.resume.journal.data if state.resume else path or state.runtime.scratch.new_folder("node")
+        self.path = state.resume.local / "data" if state.resume else path or state.runtime.scratch.new_folder("node")
         if not state.resume and not path:
             state.runtime.scratch.tie(self.path, self)
 

@@ -4,15 +4,20 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from millpond.api.extras import require
+from xxhash import xxh3_64_intdigest
+
 from millpond.api.plans.flows import Flow, written
-from millpond.engine.writing import staged, translated
+from millpond.engine.destinations import committed, finished, staged, translated
+from millpond.engine.state import State
 from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet, in_order, merged
 from millpond.nodes.routing import DataSinkNode
+from millpond.storage import remote, transfer
+from millpond.storage.commit import Finished
 from millpond.storage.publish import Mode, link
 from millpond.tasks import Result
 
@@ -28,56 +33,77 @@ class NamedOutputs:
         self._accepted: dict[str, set[str]] = {}
 
     def publish(self, flow: Flow, root: str, name: str, parts: Sequence[Sequence[Result]], *, renames: bool) -> None:
-        """The flow's sets are those of the results, and become the published ones."""
-        top, sets = f"{root.removeprefix('file://').rstrip('/')}/{name}", []
+        """The flow's sets are those of the results, and become the published ones unless those are at a URL."""
+        top = f"{root.removeprefix('file://').rstrip('/')}/{name}"
+        named = [[self._named(name * renames, result) for result in results] for results in parts]
+        self._accepted.setdefault(top, set()).update(runtime_id for part in named for runtime_id, _ in part)
+        if remote.is_url(top):
+            files = {f"{i}/{target}": path for part in named for i, some in part for path, target in some.items()}
+            _upload_missing(flow.session._live().state, top, files)
+            return
         with translated(top):
-            for dataset, results in zip(flow.as_sets(), parts, strict=True):
-                files = [file for result in results for file in self._publish(top, name * renames, result)]
-                sets.append(dataset if "://" in top else dataset._of(files))
-        flow.sets = sets
-        if "://" not in top:
-            flow.frame, flow.folders = None, ()
+            linked = [[file for runtime_id, some in part for file in _link(top, runtime_id, some)] for part in named]
+        flow.sets = [dataset._of(some) for dataset, some in zip(flow.as_sets(), linked, strict=True)]
+        flow.frame, flow.folders = None, ()
 
-    def _publish(self, top: str, name: str, result: Result) -> list[str]:
+    def _named(self, name: str, result: Result) -> tuple[str, dict[Path, Path]]:
+        """The attempt's folder, and each file's name in it."""
         runtime_id, source = f"{self._job_id}.{result.name}", Path(str(result.folder))
         files = {path: path.relative_to(source) for path in files_under(source)}
         if name:
             files = {path: Path(f"{name}-{runtime_id}-{number}.parquet") for number, path in enumerate(files)}
-        self._accepted.setdefault(top, set()).add(runtime_id)
-        if "://" in top:
-            _upload({path: f"{top}/{runtime_id}/{target}" for path, target in files.items()})
-        elif not (folder := Path(top, runtime_id)).exists():
-            (partial := Path(top, f".{runtime_id}")).mkdir(parents=True, exist_ok=True)
-            for path, target in files.items():
-                _place(path, partial / target, link)
-            partial.rename(folder)
-        return [f"{top}/{runtime_id}/{target}" for target in files.values() if not target.name.startswith((".", "_"))]
+        return runtime_id, files
 
     def sweep(self) -> None:
         """Remove what earlier runs of the job put under the same names, and this one has done anew."""
         own = re.compile(rf"\.?{re.escape(self._job_id)}(\.\d+){{3}}")
         for top, accepted in self._accepted.items():
             with translated(top):
-                remote = _filesystem(top) if "://" in top else None
-                for path in remote.ls(top, detail=False) if remote else map(str, Path(top).iterdir()):
-                    if own.fullmatch(name := os.path.basename(path.rstrip("/"))) and name not in accepted:
-                        remote.rm(path, recursive=True) if remote else shutil.rmtree(path)
+                names = transfer.folders(top) if remote.is_url(top) else os.listdir(top)
+                for path in (f"{top}/{name}" for name in names if own.fullmatch(name) and name not in accepted):
+                    remote.remove(path) if remote.is_url(top) else shutil.rmtree(path)
+
+
+def _link(top: str, runtime_id: str, files: Mapping[Path, Path]) -> list[str]:
+    if not (folder := Path(top, runtime_id)).exists():
+        (partial := Path(top, f".{runtime_id}")).mkdir(parents=True, exist_ok=True)
+        for path, target in files.items():
+            _place(path, partial / target, link)
+        partial.rename(folder)
+    return [f"{top}/{runtime_id}/{target}" for target in files.values() if not target.name.startswith((".", "_"))]
+
+
+def _upload_missing(state: State, top: str, files: Mapping[str, Path]) -> None:
+    with committed(state, top, Mode.APPEND, is_folder=True, source=None) as commit:
+        there = transfer.listing(top)
+        commit.publish_tree({n: _finished(state, str(p)) for n, p in files.items() if there.get(n) != p.stat().st_size})
+
+
+def _finished(state: State, file: str) -> Finished:
+    """A job on a store has a copy there already."""
+    if remote.is_url(file):
+        return Finished(file, (transfer.size_of(file) or 0, xxh3_64_intdigest(file.encode())))
+    local, resume = finished(file), state.resume
+    if resume and resume.mirror and Path(file).is_relative_to(data := resume.mirror / "data"):
+        return replace(local, place=f"{resume.journal.data}/{Path(file).relative_to(data)}")
+    return local
 
 
 def sink(node: DataSinkNode, target: str, inputs: Sequence[Flow]) -> Flow:
     session = inputs[0].session
     state, target = session._live().state, target.removeprefix("file://").rstrip("/")
-    if "://" in target:
-        files = [file for flow in inputs for file in _files(flow, None)]
-        with translated(target):
-            remote = _filesystem(target)
-            if remote.exists(target) and node.overwrite:
-                remote.rm(target, recursive=True)
-            names = {Path(file): f"{target}/{_name(number, file)}" for number, file in enumerate(files)}
-            _upload(names)
-            remote.pipe(f"{target}/{_MANIFEST}", "".join(f"{name}\n" for name in names.values()).encode())
+    mode = Mode.OVERWRITE if node.overwrite else Mode.CREATE
+    if remote.is_url(target):
+        with committed(state, target, mode, is_folder=True) as commit:
+            files = [file for flow in inputs for file in _files(flow, None)]
+            named = {_name(number, file): _finished(state, file) for number, file in enumerate(files)}
+            manifest = state.runtime.scratch.new_folder("sink") / _MANIFEST
+            manifest.write_text("".join(f"{remote.redacted(target)}/{name}\n" for name in named))
+            commit.publish_tree({**named, _MANIFEST: finished(manifest)})
+            shutil.rmtree(manifest.parent)
+        files = [f"{target}/{name}" if remote.is_url(file) else file for name, file in zip(named, files, strict=True)]
         return _gathered(inputs, files, tuple(folder for flow in inputs for folder in flow.folders))
-    with staged(state, target, Mode.OVERWRITE if node.overwrite else Mode.CREATE, is_folder=True) as staging:
+    with staged(state, target, mode, is_folder=True) as staging:
         (ready := staging.path / "sink").mkdir()
         listed: list[str] = []
         for flow in inputs:
@@ -134,17 +160,3 @@ def _place(source: Path, target: Path, how: Any) -> None:
     with contextlib.suppress(FileNotFoundError):
         target.unlink()
     how(source, target)
-
-
-def _filesystem(url: str) -> Any:
-    require("fsspec", f"writing to {url}")
-    import fsspec
-
-    return fsspec.core.url_to_fs(url)[0]
-
-
-def _upload(files: dict[Path, str]) -> None:
-    for path, url in files.items():
-        remote = _filesystem(url)
-        remote.makedirs(url.rpartition("/")[0], exist_ok=True)
-        remote.put_file(str(path), url)

@@ -1,0 +1,186 @@
+"""Where written files are gathered, on disk or at a URL, until all of them can be published."""
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from millpond.engine.resume import Resume
+from millpond.engine.state import State
+from millpond.errors import DiskBudgetError, QueryError
+from millpond.storage import commit, remote
+from millpond.storage.commit import Commit, Finished
+from millpond.storage.publish import Mode, Signature, Staging, abandon, signatures
+from millpond.tasks import Result
+from millpond.tasks.outputs import Uploaded
+
+#: Tells, once the rows are written, what they were made from.
+Source = Callable[[], str]
+
+
+class OnDisk:
+    def __init__(self, staging: Staging) -> None:
+        #: Where tasks are to write.
+        self.folder, self._staging = str(staging.path), staging
+
+    def publish(self, result: Result, name: str, *, is_folder: bool) -> None:
+        """What the task wrote under `name`, if anything."""
+        if (written := Path(str(result.folder), name)).exists():
+            self._staging.publish_tree(written) if is_folder else self._staging.publish_file(written)
+
+    def publish_parts(self, results: Sequence[Result], name: str, suffix: str) -> None:
+        self._staging.publish_parts([(Path(at), Path(file.place)) for at, file in _parts(results, name)], suffix)
+
+
+class OnStore:
+    def __init__(self, to_commit: Commit, folder: str) -> None:
+        self.folder, self._commit = folder, to_commit
+
+    def publish(self, result: Result, name: str, *, is_folder: bool) -> None:
+        if files := _files(result, name):
+            self._commit.publish_tree(files) if is_folder else self._commit.publish_file(files["."])
+
+    def publish_parts(self, results: Sequence[Result], name: str, suffix: str) -> None:
+        self._commit.publish_parts(list(_parts(results, name)), suffix)
+
+
+@contextlib.contextmanager
+def destination(state: State, path: str, mode: Mode, *, is_folder: bool, source: Source) -> Iterator[OnDisk | OnStore]:
+    if not remote.is_url(path := path.removeprefix("file://")):
+        with staged(state, path, mode, is_folder=is_folder, source=source) as staging:
+            yield OnDisk(staging)
+        return
+    with committed(state, path, mode, is_folder=is_folder, source=source) as to_commit:
+        if not path.startswith("memory://"):
+            yield OnStore(to_commit, to_commit.staging)
+            return
+        folder = state.runtime.scratch.new_folder("result")  # that store is only in this process
+        try:
+            yield OnStore(to_commit, str(folder))
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def staged(state: State, path: str, mode: Mode, *, is_folder: bool, source: Source = str) -> Iterator[Staging]:
+    scratch = state.runtime.scratch
+    with translated(path):
+        staging = (
+            _JobStaging(state.resume, Path(path), mode, is_folder, source)
+            if state.resume
+            else Staging(Path(path), mode, is_folder=is_folder)
+        )
+        if scratch.path.resolve().is_relative_to(staging.target):
+            raise QueryError(f"cannot write to {path}: it holds the scratch folder")
+        _refuse_if_in_use(state, str(staging.target))
+        scratch.remember(staging.path)
+        try:
+            staging.path.mkdir()
+            yield staging
+        finally:
+            abandon(staging.path)
+            scratch.forget(staging.path)
+
+
+@contextlib.contextmanager
+def committed(state: State, url: str, mode: Mode, *, is_folder: bool, source: Source | None = str) -> Iterator[Commit]:
+    """With no `source`, a job keeps no record of it."""
+    scratch = state.runtime.scratch
+    to_commit = (
+        _JobCommit(state.resume, url, mode, is_folder, source)
+        if state.resume and source
+        else Commit(url, mode, is_folder=is_folder)
+    )
+    _refuse_if_in_use(state, to_commit.target)
+    to_commit.begin()
+    try:
+        with translated(remote.redacted(url)):
+            scratch.remember_url(to_commit.staging)
+            yield to_commit
+    finally:
+        commit.abandon(to_commit.staging)
+        scratch.forget(to_commit.staging)
+
+
+@contextlib.contextmanager
+def translated(path: str) -> Iterator[None]:
+    """Gives the user's error for a failure to write there."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskBudgetError(f"out of disk: cannot write to {path}: {error.strerror or error}") from None
+        raise QueryError(f"cannot write to {path}: {error.strerror or error}") from None
+
+
+def _refuse_if_in_use(state: State, target: str) -> None:
+    places = {
+        "job's folder": state.resume and state.resume.journal.data,
+        "shuffle data": state.runtime.config.shuffle_path,
+    }
+    for name, place in places.items():
+        if place and f"{place if remote.is_url(place) else os.path.realpath(place)}/".startswith(f"{target}/"):
+            raise QueryError(remote.redacted(f"cannot write to {target}: it holds the {name}"))
+
+
+class _JobStaging(Staging):
+    """Output that a job has published before is replaced, so that running it again doubles nothing."""
+
+    def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool, source: Source) -> None:
+        self._resume, self._source = resume, source
+        self._own = resume.replaceable(str(target.expanduser().resolve())) if mode is Mode.CREATE else set()
+        super().__init__(target, mode, is_folder=is_folder, is_own=self._is_from_this_job)
+
+    def _is_from_this_job(self, file: Path) -> bool:
+        return bool(self._own.intersection(signatures(file).values()))
+
+    def _publishing(self) -> None:
+        files = set(signatures(self.path).values())
+        self._own |= files | self._resume.publishes(str(self.target), files, self._source())
+
+
+class _JobCommit(Commit):
+    """The same on a store, where a copy has a time of its own, so the journal says which file has which name."""
+
+    def __init__(self, resume: Resume, url: str, mode: Mode, is_folder: bool, source: Source) -> None:
+        super().__init__(url, mode, is_folder=is_folder)
+        self._resume, self._source, self._name = resume, source, remote.redacted(self.target)
+        self._own = resume.replaceable(self._name) if mode is Mode.CREATE else set()
+        self._placed = resume.placed(self._name)
+
+    def _is_own(self, name: str, size: int) -> bool:
+        return any(signature[0] == size and signature in self._own for signature in self._placed.get(name, ()))
+
+    def _publishing(self, files: Sequence[Finished]) -> None:
+        new = {file.signature for file in files}
+        self._own |= new | self._resume.publishes(self._name, new, self._source())
+
+    def _placing(self, files: Mapping[str, Finished]) -> None:
+        self._resume.journal.append("place", target=self._name, names={n: f.signature for n, f in files.items()})
+
+
+def finished(path: str | Path) -> Finished:
+    return Finished(str(path), signatures(Path(path))["."])
+
+
+def _files(result: Result, name: str) -> dict[str, Finished]:
+    """The file `name` as `.`, or those in the folder of that name."""
+    files: Mapping[str, Signature] = (
+        result.files if isinstance(result, Uploaded) else signatures(Path(str(result.folder)))
+    )
+    return {
+        os.path.relpath(path, name): Finished(f"{result.folder}/{path}", signature)
+        for path, signature in files.items()
+        if f"{path}/".startswith(f"{name}/")
+    }
+
+
+def _parts(results: Sequence[Result], name: str) -> Iterator[tuple[str, Finished]]:
+    """Each written file in row order, with its Hive folder. Of an empty result one file is kept, for its columns."""
+    for result in [result for result in results if result.row_count] or results[:1]:
+        files = _files(result, name)
+        for path in sorted(map(Path, files), key=lambda p: (p.parent, [int(n) for n in re.findall(r"\d+", p.name)])):
+            yield os.path.dirname(path), files[str(path)]
