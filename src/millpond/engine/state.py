@@ -59,7 +59,9 @@ class State:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.registry = Registry()
-        self.resume = Resume(runtime.journal, runtime.config.capacity) if runtime.journal else None
+        self.resume = (
+            Resume(runtime.journal, runtime.config.capacity, runtime.scratch.path) if runtime.journal else None
+        )
         #: Held for a whole statement, so that a table does not change between the pieces that read it.
         self.statements = ReadWriteLock()
         self._database_files = ReadWriteLock()

@@ -107,7 +107,7 @@ def _starts_query(words: Sequence[Token]) -> bool:
 
 def _copy(text: str, words: list[Token]) -> Copy | None:
     at = next((n for n, word in enumerate(words) if word.depth == 0 and word.word in ("to", "from")), 0)
-    if words[at].word != "to" or words[at + 1].text[0] not in "'\"" or "://" in words[at + 1].text:
+    if words[at].word != "to" or words[at + 1].text[0] not in "'\"":
         return None
     source, target, options = words[1:at], words[at + 1], words[at + 2 :]
     if source[0].text == "(":
