@@ -15,7 +15,8 @@ from millpond.scheduler.messages import (
     WorkerLeft,
     WorkerSaid,
 )
-from millpond.scheduler.state import MOST_MISHAPS, Scheduler
+from millpond.scheduler.retry import MOST_MISHAPS
+from millpond.scheduler.state import Scheduler
 from millpond.tasks import Cause, Failure, Result
 from millpond.worker.messages import Drop, Ended, Run, Stop, Usage
 

@@ -1,10 +1,9 @@
-"""Which worker takes a task, and with how much of it."""
+"""Whether a worker has room for a task, and how much of it the task gets."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from millpond.scheduler.messages import Task
+from millpond.scheduler.records import Record, Reservation, Worker
 
 # Enough for an executor that binds a query.
 _LIGHT_BYTES = 80 << 20
@@ -12,69 +11,65 @@ _LIGHT_BYTES = 80 << 20
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class Reservation:
-    cpus: int
-    memory: int
-    #: Each device, with the share of it.
-    gpus: tuple[tuple[str, float], ...] = ()
-
-
-@dataclass
-class WorkerState:
-    id: int
-    cpus: int
-    memory: int
-    gpus: tuple[str, ...] = ()
-    running: dict[int, Reservation] = field(default_factory=dict)
-    disk_bytes: int = 0
-    spilled_bytes: int = 0
-
-    @property
-    def free_cpus(self) -> int:
-        return self.cpus - sum(held.cpus for held in self.running.values())
-
-    @property
-    def free_memory(self) -> int:
-        return self.memory - sum(held.memory for held in self.running.values())
-
-    def free_share(self, device: str) -> float:
-        return 1 + _ROUNDING - sum(dict(held.gpus).get(device, 0) for held in self.running.values())
-
-
-def place(task: Task, workers: Collection[WorkerState]) -> tuple[WorkerState, Reservation] | None:
-    """The emptiest worker with room for the task, and what to reserve there.
+def reserve(record: Record, worker: Worker, idle_cpus: int) -> Reservation | None:
+    """What to reserve for the task, if the worker has room. `idle_cpus` are those of all workers.
 
     A request above a worker's size is cut to it: a prediction is no reason not to try. A task without a limit of its
     own also gets its CPUs' share of the memory where that is free, which is the cheapest insurance.
     """
-    limits = task.limits
-    for worker in sorted(workers, key=lambda w: (-w.free_cpus, w.id)):
-        cpus, need = min(task.cpus, worker.cpus), min(task.memory, worker.memory)
-        usable = worker.memory
-        if task.is_background and worker.memory >= 4 * _LIGHT_BYTES:
-            usable -= _LIGHT_BYTES
-            need = min(need, usable * cpus // worker.cpus)
-        if task.worker not in (None, worker.id) or cpus > worker.free_cpus or need > worker.free_memory:
-            continue
-        gpus = _devices(worker, limits.gpus) if limits and limits.gpus else ()
-        if gpus is None:
-            continue
-        if limits and limits.boosts:  # what is idle is shared among the tasks that the stage has left
-            cpus = max(cpus, min(worker.free_cpus, sum(w.free_cpus for w in workers) // task.remaining))
-        is_exact = limits and limits.memory and not limits.boosts
-        memory = need if is_exact else max(need, min(worker.free_memory, usable * cpus // worker.cpus))
-        return worker, Reservation(cpus, memory, gpus)
-    aside = next((worker for worker in workers if task.is_light and worker.free_memory >= _LIGHT_BYTES), None)
-    return (aside, Reservation(0, _LIGHT_BYTES)) if aside else None
+    task, limits = record.task, record.task.limits
+    cpus, need = min(task.cpus, worker.cpus), min(task.memory, worker.memory)
+    usable = worker.memory
+    if task.is_background and worker.memory >= 4 * _LIGHT_BYTES:
+        usable -= _LIGHT_BYTES
+        need = min(need, usable * cpus // worker.cpus)
+    if cpus > worker.free_cpus or need > worker.free_memory or is_kept_from(record, worker):
+        return None
+    gpus = _devices(worker, limits.gpus) if limits and limits.gpus else ()
+    if gpus is None:
+        return None
+    if limits and limits.boosts:  # what is idle is shared among the tasks that the stage has left
+        cpus = max(cpus, min(worker.free_cpus, idle_cpus // task.remaining))
+    is_exact = limits and limits.memory and not limits.boosts
+    memory = need if is_exact else max(need, min(worker.free_memory, usable * cpus // worker.cpus))
+    return Reservation(cpus, memory, gpus)
 
 
-def _devices(worker: WorkerState, wanted: float) -> tuple[tuple[str, float], ...] | None:
+def reserve_aside(worker: Worker) -> Reservation | None:
+    """Room for a light task, which need not wait for a CPU."""
+    return Reservation(0, _LIGHT_BYTES) if worker.free_memory >= _LIGHT_BYTES else None
+
+
+def is_kept_from(record: Record, worker: Worker) -> bool:
+    """Whether the worker keeps its room for another task. While that one lacks a GPU, only the GPUs are kept."""
+    claimant = worker.claimant
+    if claimant is None or claimant is record or not record.task.stage:
+        return False
+    return bool(gpus_of(record.task)) or _devices(worker, gpus_of(claimant.task)) is not None
+
+
+def gpus_of(task: Task) -> float:
+    return task.limits.gpus if task.limits else 0
+
+
+def free_shares(worker: Worker) -> dict[str, float]:
+    free = dict.fromkeys(worker.gpus, 1.0)
+    for attempt in worker.running.values():
+        for device, share in attempt.held.gpus:
+            free[device] -= share
+    return free
+
+
+def has_free_device(worker: Worker) -> bool:
+    return bool(worker.gpus) and max(free_shares(worker).values()) > _ROUNDING
+
+
+def _devices(worker: Worker, wanted: float) -> tuple[tuple[str, float], ...] | None:
     """Whole devices, and a fraction of the fullest one that has room for it."""
-    shares = [1.0] * math.floor(wanted) + [wanted % 1] * bool(wanted % 1)
-    unused, chosen = sorted(worker.gpus, key=worker.free_share), []
+    shares, free = [1.0] * math.floor(wanted) + [wanted % 1] * bool(wanted % 1), free_shares(worker)
+    unused, chosen = sorted(free, key=free.__getitem__), []
     for share in shares:
-        device = next((device for device in unused if worker.free_share(device) >= share), None)
+        device = next((device for device in unused if free[device] + _ROUNDING >= share), None)
         if device is None:
             return None
         unused.remove(device)

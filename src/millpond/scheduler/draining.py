@@ -1,0 +1,177 @@
+"""Moving a worker's shards to the others, so that it can leave at no cost."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from millpond.scheduler.messages import Drained
+from millpond.scheduler.pool import Pool
+from millpond.scheduler.records import Outbox, Record, Worker
+from millpond.scheduler.shards import Shards
+from millpond.worker.messages import Fetch, Fetched
+
+MOST_MOVES = 4
+# After this many failures a shard that can be made again is given up. Any other is tried again after a rest.
+MOST_FAILURES = 3
+_REST_SECONDS = 10.0
+# An idle worker reports nothing, so one that freezes in a fetch shows only by the time that this takes.
+_FETCH_SECONDS, _SLOWEST_BYTES = 30.0, 5 << 20
+# Each shard goes to the emptiest of this many workers, taken in turn.
+_CHOICES = 8
+
+
+@dataclass(eq=False)
+class _Move:
+    record: Record
+    copy: int
+    source: Worker
+    target: Worker
+    path: str
+    deadline: float
+
+
+@dataclass
+class _Drain:
+    queue: deque[Record] = field(default_factory=deque)
+    moves: dict[Record, _Move] = field(default_factory=dict)
+    #: The workers that have failed to fetch each shard, and until when it is left alone.
+    failures: dict[Record, Counter[Worker]] = field(default_factory=dict)
+    resting: dict[Record, float] = field(default_factory=dict)
+    #: The old copies of moved shards.
+    leftovers: list[str] = field(default_factory=list)
+
+
+class Draining:
+    def __init__(self, out: Outbox, pool: Pool, shards: Shards) -> None:
+        self._out, self._pool, self._shards = out, pool, shards
+        self._drains: dict[Worker, _Drain] = {}
+        self._fetches: dict[Worker, dict[str, _Move]] = {}  # by target and path, until answered, wanted or not
+        self._turns: deque[Worker] = deque()
+
+    @property
+    def needs_a_worker(self) -> bool:
+        return any(worker.shards for worker in self._drains)
+
+    def begin(self, worker: Worker) -> None:
+        if not worker.is_draining:
+            self._drains[worker] = _Drain()
+            self._pool.close(worker)
+
+    def worker_joined(self, worker: Worker) -> None:
+        self._turns.appendleft(worker)
+        self._pool.stirred.update(dict.fromkeys(self._drains))
+
+    def worker_left(self, worker: Worker) -> None:
+        self._turns.remove(worker)
+        for move in list(self._drains.get(worker, _Drain()).moves.values()):
+            self._finish(move)
+        self._drains.pop(worker, None)
+        for move in self._fetches.pop(worker, {}).values():
+            self._finish(move)
+
+    def fetched(self, target: Worker, fetched: Fetched) -> None:
+        if not (move := self._fetches.get(target, {}).pop(fetched.source, None)):
+            return
+        drain, record = self._finish(move), move.record
+        self._pool.stir(move.source)
+        if drain and fetched.path is not None and not target.is_drained:
+            self._shards.move(record, fetched.path, target)
+            drain.leftovers.append(move.path)
+        elif fetched.path is not None:
+            self._shards.delete(fetched.path, target)
+        elif drain:
+            self._failed(drain, move)
+
+    def tick(self) -> None:
+        now = self._out.now
+        for worker, drain in self._drains.items():
+            drain.resting = {record: until for record, until in drain.resting.items() if until > now}
+            for move in [move for move in drain.moves.values() if move.deadline <= now or move.target.is_silent]:
+                self._pool.suspect(move.target)
+                if self._finish(move):
+                    self._failed(drain, move)
+            self._pool.stir(worker)
+
+    def advance(self) -> None:
+        while self._pool.stirred:
+            worker, _ = self._pool.stirred.popitem()
+            if (drain := self._drains.get(worker)) and all(a.is_abandoned for a in worker.running.values()):
+                self._step(worker, drain)
+
+    def _step(self, worker: Worker, drain: _Drain) -> None:
+        if not drain.queue and not drain.moves:
+            drain.queue.extend(record for record in worker.shards if record not in drain.resting)
+        while drain.queue and len(drain.moves) < MOST_MOVES:
+            record = drain.queue[0]
+            if record.holder is worker:
+                if not (target := self._target(drain, record)):
+                    break
+                self._fetch(drain, record, worker, target)
+            drain.queue.popleft()
+            if not drain.queue and not drain.moves:
+                drain.queue.extend(record for record in worker.shards if record not in drain.resting)
+        # Readers are redirected once, not for each shard: a shuffle's locations are large.
+        if not worker.shards:
+            self._shards.stop_reading(worker)
+        if worker.read_through:
+            return
+        while drain.leftovers:
+            self._shards.delete(drain.leftovers.pop(), worker)
+        if not worker.shards and not drain.moves:
+            worker.is_drained = True
+            del self._drains[worker]
+            self._out.add(Drained(worker.id))
+
+    def _target(self, drain: _Drain, record: Record) -> Worker | None:
+        choices: list[Worker] = []
+        for _ in range(len(self._turns)):
+            self._turns.rotate(-1)
+            worker = self._turns[-1]
+            if not worker.is_draining and not worker.is_silent and record.path not in self._fetches.get(worker, ()):
+                choices.append(worker)
+                if len(choices) == _CHOICES:
+                    break
+        failures = drain.failures.get(record, Counter())
+        return min(choices, key=lambda w: (failures[w], w.is_suspect, self._bytes_bound_for(w)), default=None)
+
+    def _bytes_bound_for(self, worker: Worker) -> int:
+        return worker.held_bytes + sum(move.record.size for move in self._fetches.get(worker, {}).values())
+
+    def _fetch(self, drain: _Drain, record: Record, source: Worker, target: Worker) -> None:
+        deadline = self._out.now + _FETCH_SECONDS + record.size / _SLOWEST_BYTES
+        move = _Move(record, record.copy, source, target, str(record.path), deadline)
+        drain.moves[record] = self._fetches.setdefault(target, {})[move.path] = move
+        self._out.send(target, Fetch(move.path))
+
+    def _finish(self, move: _Move) -> _Drain | None:
+        """Returns its drain if the shard is still to be moved."""
+        drain = self._drains.get(move.source)
+        if not drain or drain.moves.get(move.record) is not move:
+            return None
+        del drain.moves[move.record]
+        self._pool.stir(move.source)
+        return drain if move.record.holder is move.source and move.record.copy == move.copy else None
+
+    def _failed(self, drain: _Drain, move: _Move) -> None:
+        record = move.record
+        failures = drain.failures.setdefault(record, Counter())
+        failures[move.target] += 1
+        if failures.total() < MOST_FAILURES:
+            drain.queue.appendleft(record)
+        elif _can_be_remade(record):
+            self._shards.drop(record)
+        else:
+            drain.resting[record] = self._out.now + _REST_SECONDS
+
+
+def _can_be_remade(record: Record) -> bool:
+    """Whether every task that would have to run again for it can."""
+    pending, seen = [record], {record}
+    while pending:
+        record = pending.pop()
+        inputs = record.inputs
+        if not record.repeatable or (inputs and len(inputs.producers) < len(inputs.reads)):
+            return False
+        missing = [p for p in (inputs.producers if inputs else ()) if p.path is None and p not in seen]
+        seen.update(missing)
+        pending += missing
+    return True
