@@ -1,7 +1,9 @@
 """What this machine offers: memory and CPUs after cgroup limits, and real disk for scratch files. Reads only."""
 
+import contextlib
 import math
 import os
+import re
 import resource
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+#: The subgroups that `worker/cgroups.py` makes in a delegated cgroup. The second name ends in a process id.
+OTHERS_GROUP, WORKER_GROUP = "millpond-others", "millpond-worker-"
 
 _RAM_FILESYSTEMS = {"tmpfs", "ramfs", "devtmpfs"}
 # Per cgroup version: the files that limit memory, the usage file, and the reclaimable entries of memory.stat.
@@ -76,6 +81,52 @@ def physical_cores(root: Path = Path("/")) -> list[int]:
 def oom_group(root: Path = Path("/")) -> Path | None:
     """The nearest cgroup above this process in which the kernel kills every process if it must kill one."""
     return next((folder for _, folder in _cgroups("memory", root) if _read(folder / "memory.oom.group") == "1"), None)
+
+
+def delegated_cgroup(*, vouched: bool = False, root: Path = Path("/")) -> Path | None:
+    """This process's cgroup v2, if it has the memory controller and has been handed over to be divided.
+
+    Being able to write to it proves nothing, since root can write to any. Unless the user has `vouched` for it, it must
+    carry systemd's mark, or have been given to this user by someone who does not go on managing it.
+    """
+    groups = [folder for version, folder in _cgroups("memory", root) if version == 2]
+    groups = groups[1:] if groups and groups[0].name == OTHERS_GROUP else groups
+    if not groups or any(re.fullmatch(rf"{WORKER_GROUP}\d+", group.name) for group in groups):
+        return None
+    own = groups[0]
+    is_usable = (
+        _read(own / "cgroup.type") == "domain"  # the machine's root has no type
+        and "memory" in _read(own / "cgroup.controllers").split()
+        and all(os.access(own / name, os.W_OK) for name in (".", "cgroup.procs", "cgroup.subtree_control"))
+    )
+    if not is_usable or vouched:
+        return own if is_usable else None
+    if not (own.parent / "cgroup.procs").exists():  # a container's own root, whose mark was meant for its runtime
+        return None
+    # Under a user's own systemd, that user owns every group.
+    is_managed = any(re.fullmatch(r"user@\d+\.service", group.name) for group in groups)
+    is_owned = os.geteuid() != 0 and own.stat().st_uid == os.geteuid() and not is_managed
+    return own if is_owned or _has_delegation_mark(own) else None
+
+
+def _has_delegation_mark(group: Path) -> bool:
+    for name in ("user.delegate", "trusted.delegate"):
+        with contextlib.suppress(OSError):
+            return os.getxattr(group, name) == b"1"
+    return False
+
+
+def memory_cgroup(root: Path = Path("/")) -> Path | None:
+    """The nearest cgroup, v1 or v2, that accounts for this process's memory."""
+    groups = _cgroups("memory", root)
+    return next((folder for version, folder in groups if (folder / _MEMORY_FILES[version][1]).exists()), None)
+
+
+def oom_kills(group: Path | None) -> int:
+    """How many of a cgroup's processes the kernel has killed for lack of memory."""
+    events = group and (_read(group / "memory.events") or _read(group / "memory.oom_control"))
+    found = re.search(r"^oom_kill (\d+)$", events or "", re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def gpus(root: Path = Path("/")) -> tuple[str, ...]:

@@ -46,6 +46,8 @@ class Config:
     job_id: str | None = None
     pin_cores: bool = False
     cgroups: str = "auto"
+    #: The delegated cgroup in which workers make their subgroups.
+    cgroup: Path | None = None
     #: The cgroup, if any, whose processes the kernel kills all together when one of them must go.
     oom_group: Path | None = None
     address: str | None = None

@@ -19,6 +19,7 @@ log = logging.getLogger("millpond")
 
 # A further thread brings its own buffers; with less than this for each, threads only cause spilling.
 THREAD_BYTES = 96 * MiB
+_DERIVED = {"cpus": "affinity and cgroup quotas", "kill_threshold": "from kill_fraction"}
 
 
 def resolve(
@@ -43,6 +44,9 @@ def resolve(
     given = layers.merged(file, arguments)
     chosen = {s.name: given[s.name].value if s.name in given else s.default for s in SETTINGS}
     sources = {s.name: given[s.name].source if s.name in given else "default" for s in SETTINGS}
+    sources |= {name: f"default: {source}" for name, source in _DERIVED.items() if name not in given}
+    if "kill_threshold" in given:
+        sources["kill_fraction"] = "from kill_threshold"
     _check_together(chosen, sources)
     runs_here = not chosen["address"] or beside > 0
     thresholds, oom_group = memory.thresholds(given), machine.oom_group() if runs_here else None
@@ -74,6 +78,7 @@ def resolve(
         **{each.name: chosen[each.name] for each in fields(Config) if each.name in chosen},
         covers_client=covers_client,
         client_bytes=client_bytes,
+        cgroup=_delegated(chosen["cgroups"]) if runs_here else None,
         oom_group=oom_group,
         file=file,
         given={name: each.value for name, each in given.items()},
@@ -98,6 +103,13 @@ def _check_together(chosen: dict[str, Any], sources: dict[str, str]) -> None:
     if chosen["max_workers"] is not None and chosen["min_workers"] > chosen["max_workers"]:
         least, most = (f"{name} = {chosen[name]} ({sources[name]})" for name in ("min_workers", "max_workers"))
         raise ConfigError(f"{least} must not be above {most}")
+
+
+def _delegated(mode: str) -> Path | None:
+    group = None if mode == "off" else machine.delegated_cgroup(vouched=mode == "on")
+    if group is None and mode == "on":
+        log.warning("cgroups is on, but this is no writable cgroup v2 with the memory controller: it is left alone")
+    return group
 
 
 def _scratch(given: str | None) -> Path:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import psutil
 
+from millpond import machine
 from millpond.executor.ceiling import ENVIRONMENT, PYTHON_ENVIRONMENT
 from millpond.processes import anonymous_bytes, descendants, proportional_bytes, shared_bytes, spawn
 from millpond.storage.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant
+from millpond.worker import cgroups
 from millpond.worker.messages import Run
 
 
@@ -29,7 +31,14 @@ class Attempt:
 
 
 class Child:
-    def __init__(self, folder: Path, number: int, lane: int, python: tuple[tuple[str, str], ...] | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        number: int,
+        lane: int,
+        python: tuple[tuple[str, str], ...] | None,
+        subgroups: cgroups.Subgroups | None,
+    ) -> None:
         """`python` is None for an executor that runs only SQL."""
         self.folder, self.number, self.lane, self.python = folder, number, lane, python
         self._log = folder.with_suffix(".log")
@@ -37,12 +46,21 @@ class Child:
         environment = ENVIRONMENT if python is None else {**ENVIRONMENT, **PYTHON_ENVIRONMENT, **dict(python)}
         with self._log.open("wb") as log:
             self._process, self.channel = spawn("millpond.executor", environment, log)
+        self._subgroup = subgroups.admit(number, self._process.pid) if subgroups else None
+        self._charged_to = self._subgroup or machine.memory_cgroup()
+        self._oom_kills = machine.oom_kills(self._charged_to)
         self._probe = psutil.Process(self._process.pid)
         self.is_ready = False
         self.attempt: Attempt | None = None
         self.memory_bytes = 0
         #: What no ceiling covers, which is shared memory and other processes, and its growth since the last reading.
         self._outside = self.outside_growth = 0
+
+    def begin(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        if not self._subgroup:  # the count is shared, and only a kill during this attempt says anything about it
+            self._oom_kills = machine.oom_kills(self._charged_to)
+        self.channel.send((attempt.order.payload, attempt.grant))
 
     def measure_memory(self) -> int:
         """Its own memory, and that of the shard it is writing."""
@@ -76,6 +94,8 @@ class Child:
 
     def cause_of_death(self) -> Failure:
         status = self._process.wait()
+        if status == -signal.SIGKILL and machine.oom_kills(self._charged_to) > self._oom_kills:
+            return Failure(Cause.MEMORY, "the kernel killed the executor at its cgroup's memory limit")
         log = self._log.read_bytes()[-20_000:].decode(errors="replace")
         # Of the stacks that Python prints as it crashes, only one matters.
         said = re.sub(r"(?s)Thread 0x.*?\n\n|\nExtension modules:.*", "", log)[:2000].strip()
@@ -91,5 +111,7 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)  # with any processes that a user's function started
         self._process.communicate()
         self.channel.close()
+        if self._subgroup:
+            cgroups.remove(self._subgroup)
         shutil.rmtree(self.folder, ignore_errors=True)
         self._log.unlink(missing_ok=True)

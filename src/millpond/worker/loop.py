@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections import Counter, deque
+from collections import deque
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -14,7 +14,9 @@ from millpond.config import EXECUTOR_BYTES
 from millpond.processes import anonymous_bytes
 from millpond.sizes import MiB, format_size
 from millpond.tasks import Cause, Failure, Grant, Measurements, Reply, Result
+from millpond.worker.cgroups import Subgroups
 from millpond.worker.child import Attempt, Child
+from millpond.worker.cores import Cores
 from millpond.worker.ladder import Ladder
 from millpond.worker.messages import Describe, Drop, Ended, Holdings, Order, Run, Start, Stop, Usage
 from millpond.worker.store import Store, shared_path
@@ -42,19 +44,20 @@ class Worker:
         self._ladder = Ladder(start.config)
         self._store = Store(self._folder)
         self._self, self._parent = psutil.Process(), psutil.Process(os.getppid())
-        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        first = start.slot * start.config.threads_per_worker % max(1, len(cores))
-        self._cores = cores[first:] + cores[:first]
+        self._cores = Cores(start.config, start.slot)
+        self._subgroups = Subgroups.make(start.config.cgroup, start.config.worker_limit)
         self._numbers = itertools.count()
         self._children: list[Child] = []
         self._waiting: deque[Run] = deque()
-        self._fixed = self._used = self._peak = self._spilled = 0
+        self._client_share = self._fixed = self._used = self._peak = self._spilled = 0
         self._measured = self._reported = 0.0
         self._limit, self._reported_data = start.config.worker_limit, (0, 0)
 
     def serve(self) -> None:
         """Run until the client closes its channel or dies."""
         try:
+            self._measure()
+            self._fit_subgroups()
             self._spawn()
             while os.getppid() == self._parent.pid:  # a fork of the client can keep the channel open after it
                 channels = [self._client, *(child.channel for child in self._children)]
@@ -70,12 +73,15 @@ class Worker:
         finally:
             for child in self._children:
                 child.end()
+            if self._subgroups:
+                self._subgroups.leave()
 
     def _interval(self) -> float:
         """Watching costs CPU time too. Far from the limit a long task is left to its ceiling for longer."""
         began = [attempt.began for _, attempt in self._running()]
         is_close = began and (self._used >= self._ladder.pause or time.monotonic() - max(began) < _YOUNG_SECONDS)
         is_close = is_close or any(child.python is not None for child, _ in self._running())
+        is_close = is_close or bool(began and self._config.oom_group)
         return _BUSY_SECONDS if is_close else _CALM_SECONDS if began else _IDLE_SECONDS
 
     def _running(self) -> list[tuple[Child, Attempt]]:
@@ -83,7 +89,7 @@ class Worker:
 
     def _spawn(self, python: tuple[tuple[str, str], ...] | None = None) -> None:
         number, lane = next(self._numbers), min(set(range(len(self._children) + 1)) - {c.lane for c in self._children})
-        self._children.append(Child(self._folder / f"executor-{number}", number, lane, python))
+        self._children.append(Child(self._folder / f"executor-{number}", number, lane, python, self._subgroups))
 
     def _obey(self, order: Order) -> None:
         match order:
@@ -207,22 +213,25 @@ class Worker:
             shard_memory=None if memory_file is None else shared_path(memory_file),
             shard_room=allowed.shard_room,
             locations=order.locations,
-            cores=() if order.devices is None else self._free_cores(order.cpus),
+            cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._running()]),
             most_bytes=order.most_bytes,
         )
-        child.attempt = Attempt(order, grant, memory_file)
+        self._fit_subgroups()
         try:
-            child.channel.send((order.payload, grant))
+            child.begin(Attempt(order, grant, memory_file))
         except OSError:
             self._replace(child, child.cause_of_death())
 
-    def _free_cores(self, count: int) -> tuple[int, ...]:
-        taken = Counter(core for _, attempt in self._running() for core in attempt.grant.cores)
-        return tuple(sorted(self._cores, key=taken.__getitem__)[:count])
+    def _fit_subgroups(self) -> None:
+        """The kernel's limits leave room for what the client and this process hold now."""
+        if self._subgroups:
+            least = self._config.capacity // 2 + EXECUTOR_BYTES
+            self._subgroups.limit(max(least, self._limit - self._client_share), max(least, self._limit - self._fixed))
 
     def _measure(self) -> int:
         client = anonymous_bytes(self._parent) if self._config.covers_client else self._config.client_bytes
-        self._fixed = anonymous_bytes(self._self) + client // self._config.workers
+        self._client_share = client // self._config.workers
+        self._fixed = anonymous_bytes(self._self) + self._client_share
         self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
         self._peak, self._measured = max(self._peak, self._used), time.monotonic()
         return self._used
