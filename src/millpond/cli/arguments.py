@@ -48,6 +48,9 @@ def parser() -> argparse.ArgumentParser:
     jobs.add_argument("--outputs", action="store_true", help="with remove: also what its named nodes wrote there")
     _job(jobs)
     _file(jobs)
+    summary = "print a script that makes a shell complete commands and options"
+    completion = commands.add_parser("completion", help=summary, description=summary, allow_abbrev=False)
+    completion.add_argument("shell", choices=["bash", "zsh", "fish", "tcsh"])
     return top
 
 
@@ -114,6 +117,7 @@ def _output(sub: argparse.ArgumentParser) -> None:
     existing("--overwrite-partitions", action="store_true", help="replace only the Hive folders that are written")
     add("--compression", metavar="NAME", help="such as zstd, snappy, gzip or uncompressed")
     add("--file-size", metavar="SIZE", help="start a new part after about this many bytes")
+    add("--escape-formulas", action="store_true", help="in CSV, put ' before text that a spreadsheet would run")
     add("--format", choices=["table", "csv", "json"], help="of the printed result, or of a folder's parts")
     add("--stats", metavar="FILE", help="write what the run cost, as JSON")
     add("-q", "--quiet", action="store_true", help="show no progress")
