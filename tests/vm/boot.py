@@ -9,7 +9,7 @@ from pathlib import Path
 import millpond
 
 ROOT = Path(__file__).resolve().parent.parent.parent
-LOADED = ("virtio_pci", "9pnet_virtio", "9p")
+LOADED = ("virtio_pci", "9pnet_virtio", "9p", "virtio_blk", "crc32c_generic", "ext4")
 INIT = """#!/busybox sh
 set -e
 B=/busybox
@@ -19,7 +19,10 @@ for module in {modules}; do $B insmod /$module; done
 $B mount -t tmpfs -o mode=755 tmpfs /new
 $B cp -a /overlay/. /new/
 {mounts}
-$B umount /proc
+$B mkdir -p /dev /new/var/cache
+$B mount -t devtmpfs devtmpfs /dev
+$B mount -t ext4 /dev/vda /new/var/cache
+$B umount /proc /dev
 exec $B switch_root /new /usr/lib/systemd/systemd --unit=scenarios.service
 """
 
@@ -47,20 +50,23 @@ def boot(kernel, folder, files, seconds):
     (image / "init").chmod(0o755)
     shutil.copy(shutil.which("busybox"), image / "busybox")
     subprocess.run("find . | ./busybox cpio -o -H newc -R 0:0 > ../initrd", shell=True, cwd=image, check=True)
+    subprocess.run(["mkfs.ext4", "-q", folder / "disk", "4G"], check=True, capture_output=True)
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048"),
         *("-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot", "-serial", f"file:{out}/console"),
         *("-kernel", max(kernel.glob("boot/vmlinuz-*")), "-initrd", folder / "initrd"),
+        *("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
         *("-append", "console=ttyS0 panic=-1 mitigations=off systemd.firstboot=off systemd.show_status=no"),
     ]
     for n, (path, _, fixed) in enumerate(shares):
         command += ["-virtfs", f"local,path={path},mount_tag=s{n},security_model=none,multidevs=remap{fixed}"]
     subprocess.run(command, check=True, timeout=seconds, stdin=subprocess.DEVNULL)
+    (folder / "disk").unlink()
     return out
 
 
 def _modules(kernel, image):
-    """Copy those that mount the shares, and list them in the order to load them. One that is missing is built in."""
+    """Copy those that mount the shares and the disk, and list them in the order to load them. One that is missing is built in."""
     found = {path.name.partition(".")[0].replace("-", "_"): path for path in kernel.glob("**/*.ko*")}
     order = []
 

@@ -17,7 +17,7 @@ SOURCE = Path(millpond.__file__).parent.parent
 UNITS = "/etc/systemd/system"
 # The last part makes a group by hand, vouches for it, and kills the client, which leaves the worker to tidy up.
 SCENARIOS = """#!/bin/sh
-systemctl start millpond-job@count millpond-job@doctor millpond-job@whole
+systemctl start millpond-job@count millpond-job@doctor millpond-job@whole millpond-job@large
 systemctl start millpond-job@delegated millpond-job@plain
 group=/sys/fs/cgroup/by-hand
 mkdir $group
@@ -41,6 +41,7 @@ FILES = {
     "/etc/machine-id": "1" * 32 + "\n",
     "/etc/millpond/millpond.toml": f"memory_limit = {LIMIT}\n",
     "/etc/millpond/jobs/count.sql": "SELECT count(DISTINCT i % 1234) AS n FROM range(100000) t(i)",
+    "/etc/millpond/jobs/large.sql": "SELECT count(*) AS n FROM (SELECT DISTINCT repeat('x', 500) || i % 900000 FROM range(1000000) t(i))",
     "/opt/python": f'#!/bin/sh\nPYTHONPATH={SOURCE} LD_LIBRARY_PATH={sys.base_prefix}/lib exec {sys.executable} "$@"\n',
     "/opt/millpond/bin/millpond": '#!/bin/sh\nexec /opt/python -m millpond "$@"\n',
     "/opt/scenarios": SCENARIOS,
@@ -48,6 +49,7 @@ FILES = {
     "[Service]\nType=oneshot\nExecStart=/opt/scenarios\nStandardOutput=journal+console\n",
     f"{UNITS}/millpond-job@.service": (ROOT / "deploy/systemd/millpond-job@.service").read_text(),
     **job("count", "Environment=MILLPOND_WORKERS=2 MILLPOND_PARTITIONS=2"),
+    **job("large", "Environment=MILLPOND_MEMORY_LIMIT=256MiB"),
     **job("doctor", "ExecStart=", "ExecStart=/opt/millpond/bin/millpond doctor"),
     **job("delegated", "CPUQuota=100%", "ExecStart=", f"ExecStart=/opt/python {ROOT}/tests/vm/guest.py delegated"),
     **job("plain", *UNDELEGATED, "ExecStart=", f"ExecStart=/opt/python {ROOT}/tests/vm/guest.py plain"),
@@ -80,6 +82,13 @@ def plain(out):
 def test_the_shipped_unit_runs_a_job_on_two_workers(out):
     assert (out / "count.txt").read_text().split()[-1] == "1234"
     assert re.search(r"the kernel and the watch .*millpond-job@doctor", (out / "doctor.txt").read_text())
+
+
+def test_a_job_larger_than_its_limit_spills_and_the_page_cache_gets_nothing_killed(out):
+    said = (out / "large.txt").read_text()
+    assert said.split()[-1] == "900000"
+    assert re.search(r"spilled \d{3} MiB", said)
+    assert not re.search(r"oom_memcg=\S*job@(large|count)", (out / "console").read_text())
 
 
 def test_the_worker_and_its_executors_get_subgroups_with_limits(delegated):

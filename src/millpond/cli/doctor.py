@@ -1,7 +1,6 @@
 """`millpond doctor`: what is in force, and why."""
 
 import platform
-import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from millpond.config.memory import OOM_GROUP_SHARE
 from millpond.config.resolving import usable_cpus
 from millpond.config.settings import SETTINGS, Setting
 from millpond.sizes import format_size
+from millpond.storage.remote import redacted
 from millpond.terminal import printable
 
 Row = tuple[str, str, str]
@@ -52,7 +52,7 @@ def _shown(value: Any, setting: Setting) -> str:
             return f"{value:g}"
         case tuple():
             return ",".join(value) or "none"
-    return re.sub(r"(?<=://)[^/]*@", "***@", str(value))  # a URL may hold a password
+    return redacted(str(value))
 
 
 def _findings(config: Config) -> Iterator[Row]:
