@@ -5,12 +5,14 @@ import json
 import logging
 import os
 import pty
+import subprocess
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 import pytest
 
-from commands import make, millpond, read, start
+from commands import MILLPOND, make, millpond, read, start
 
 TWO_ROWS = "SELECT i AS n, ['a,b', NULL][i] AS s FROM range(1, 3) r(i)"
 
@@ -31,6 +33,66 @@ def test_formats(style, printed, split):
 
 def test_the_table_spells_out_control_characters():
     assert millpond("sql", "SELECT chr(27) || '[2J' AS s").out.splitlines()[2] == r"\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [
+            "sql",
+            "COPY (SELECT $ AS a) TO '/dev/stdout'; SELECT $ AS \"\x1b]0;\"; SELECT error($)".replace(
+                "$", "chr(27) || ']0;' || chr(155)"
+            ),
+            "--format",
+            "csv",
+        ],
+        ["explain", "FROM '\x1b]0;.csv' ORDER BY 1"],
+    ],
+)
+def test_no_control_character_reaches_a_terminal(arguments):
+    Path("\x1b]0;.csv").write_text("a\n1\n")
+    screen, terminal = pty.openpty()
+    client, shown = start(*arguments, stdout=terminal, stderr=terminal), b""
+    os.close(terminal)
+    with contextlib.suppress(OSError):
+        while part := os.read(screen, 1000):
+            shown += part
+    client.wait()
+    assert (rb"\x1b]0;" in shown, b"\x1b]" in shown, "\x9b".encode() in shown) == (True, False, False)
+
+
+def test_formulas_quoted_partition_names_and_arrow_files():
+    assert millpond("sql", "SELECT '=1' AS a", "--format", "csv", "--escape-formulas").out == "a\n'=1\n"
+    millpond("sql", 'SELECT 1 AS "a, b", 2 AS "c d", 3 AS e', "-o", "out/", "--partition-by", '"a, b", c d')
+    assert Path("out/a, b=1/c d=2/part-000000.parquet").exists()
+    millpond("sql", TWO_ROWS, "-o", "x.arrow")
+    assert (pl.read_ipc("x.arrow").rows(), len(pa.ipc.open_file("x.arrow").read_all())) == (read(TWO_ROWS), 2)
+
+
+def test_a_full_or_narrow_standard_output():
+    with open("/dev/full", "w") as full:
+        client = start("sql", "SELECT 1", stdout=full)
+        assert (client.stderr.read(), client.wait()) == (
+            "millpond: out of disk: cannot write the result: No space left on device\n",
+            4,
+        )
+    client = start("sql", "SELECT chr(233) AS a", env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert client.communicate() == ("a\n-\n\\xe9\n", "")
+
+
+def test_bash_completes_commands_options_and_paths():
+    Path("nightly.sql").touch()
+    Path("completion").write_bytes(subprocess.check_output([*MILLPOND, "completion", "bash"]))
+    script = """. ./completion; call=$(complete -p millpond | sed 's/.*-F \\([^ ]*\\).*/\\1/')
+                for line in "dem" "sql --mem" "sql --format j" "sql -f ni"; do
+                    COMP_WORDS=(millpond $line); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); $call; echo "${COMPREPLY[@]}"
+                done"""
+    assert subprocess.check_output(["bash", "-c", script], text=True).split() == [
+        "demo",
+        "--memory",
+        "json",
+        "nightly.sql",
+    ]
 
 
 def test_a_script_from_a_file_or_standard_input_with_parameters():
@@ -75,6 +137,7 @@ def test_named_tables():
         (["SELECT 1", "--memory", "10MiB"], 2, "the smallest that works with 1 worker is"),
         (["SELECT 1", "--memory", "much"], 2, "not a positive size"),
         (["SELECT 1", "--append"], 2, "needs an output"),
+        (["SELECT 1", "--escape-formulas"], 2, "needs CSV"),
         (["SELECT 1", "--param", "x"], 2, "NAME=VALUE"),
         (["SELECT repeat('x', 2000000000)", "--memory", "256MiB", "-o", "out/"], 3, "out of memory"),
         (["FROM range(90000000) ORDER BY -range", "--memory", "256MiB", "--disk-budget", "1MB"], 4, "out of disk"),
@@ -117,7 +180,7 @@ def test_explain_runs_and_writes_nothing():
 
 def test_doctor_gives_each_value_its_source():
     lines = [" ".join(line.split()) for line in millpond("doctor", "--memory", "1GiB").out.splitlines()]
-    assert {"memory limit 1 GiB given", "workers 1 default", "disk budget 59.6 GiB default"} <= set(lines)
+    assert {"memory_limit 1 GiB given", "workers 1 default", "disk_budget 59.6 GiB default"} <= set(lines)
 
 
 def test_demo():

@@ -1,12 +1,23 @@
 """Writing files."""
 
+import glob
+import gzip
 import os
 from pathlib import Path
 
+import fsspec
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.dataset as ds
+import pyarrow.json
+import pyarrow.parquet as pq
 import pytest
 
 import millpond as mp
+import oracle
 from commands import read
+from millpond.sqltext import identifier
 from millpond.storage import publish
 
 ROWS = "SELECT i, i % 4 AS k, 'v' || i AS s FROM range(5000) r(i) ORDER BY -i"
@@ -131,3 +142,107 @@ def test_a_run_that_dies_between_the_renames_loses_nothing(monkeypatch):
         staging.publish_parts([], ".parquet")
     publish.abandon(staging.path)
     assert (os.listdir(), files()) == (["out"], ["old"])
+
+
+READERS = {
+    "pyarrow": lambda path: ds.dataset(path, partitioning="hive").to_table().to_pylist(),
+    "polars": lambda path: pl.read_parquet(path, glob=False).to_dicts(),
+    "duckdb": lambda path: (
+        oracle.connect()
+        .sql("FROM read_parquet($1)", params=[f"{glob.escape(path)}/**/*.parquet"])
+        .to_arrow_table()
+        .to_pylist()
+    ),
+}
+ODD = 'it\'s "a" [b] 100% é'
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_parquet_reads_back_the_same_elsewhere(either, reader):
+    frame = either.sql(f"""
+        SELECT i AS {identifier(ODD)}, nullif(i, 1)::UTINYINT AS u, i / 3 AS f, (i / 8)::DECIMAL(30, 4) AS d, i = 2 AS b,
+               DATE '1960-01-01' + i::INT AS day, TIMESTAMP '2026-01-01 01:02:03.000004' AS t, TIME '01:02:03' AS clock,
+               ['', NULL, 'é\n"'][i + 1] AS s, '\\x00\\xff'::BLOB AS raw, [i, NULL] AS l, {{'x y': [{{'z': i}}]}} AS nested
+        FROM range(3) r(i) ORDER BY i""")
+    frame.write_parquet(ODD)
+    assert READERS[reader](ODD) == frame.take_all()
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_partition_names_and_values_read_back_the_same_elsewhere(either, reader):
+    values = ["../x", "..", "", None, "NULL", "a b/c", "100%", "%41", "é", "a=b", "a+b", "x\n"]
+    frame = either.sql(f"SELECT unnest(range(12)) AS i, unnest($1) AS {identifier(ODD)}", params=[values])
+    frame.write_parquet("out", partition_by=ODD)
+    assert (os.listdir(), len(os.listdir("out"))) == (["out"], 12)
+    assert sorted(READERS[reader]("out"), key=lambda row: row["i"]) == frame.take_all()
+
+
+def test_text_reads_back_the_same_elsewhere(either):
+    frame = either.sql(
+        "SELECT i, ['a,\"b\"\r\n c', ' é ', '\\'][i + 1] AS \"it's, [é]%\" FROM range(3) r(i) ORDER BY i"
+    )
+    frame.write_csv("X.CSV.GZ")
+    frame.write_json("x.jsonl")
+    tables = [pyarrow.csv.read_csv(pa.input_stream("X.CSV.GZ", "gzip")), pyarrow.json.read_json("x.jsonl")]
+    tables += [pl.read_csv("X.CSV.GZ").to_arrow(), pl.read_ndjson("x.jsonl").to_arrow()]
+    assert [table.to_pylist() for table in tables] == [frame.take_all()] * 4
+    assert (
+        read("FROM 'x.jsonl'") == read("FROM read_csv('X.CSV.GZ')") == [tuple(row.values()) for row in frame.take_all()]
+    )
+
+
+def test_formulas_are_escaped_on_request(either):
+    frame = either.sql(
+        """SELECT unnest(['=1+1', '-x', '@a', '\t+', 'a=b', '', NULL]) AS "=n", -1 AS n, '+'::ENUM('+') AS e, '-' AS k"""
+    )
+    frame.write_csv("out", escape_formulas=True, partition_by="k")
+    assert Path("out/k=-/part-000000.csv").read_text().splitlines() == [
+        "'=n,n,e",
+        *(f"{text},-1,'+" for text in ("'=1+1", "'-x", "'@a", "'\t+", "a=b", '""', "")),
+    ]
+    frame.write_csv("plain.csv")
+    assert Path("plain.csv").read_text().startswith("=n,n,e,k\n=1+1,")
+
+
+@pytest.mark.parametrize(
+    ("path", "compression", "name"),
+    [("~x.csv", None, "~x.csv"), ("{a}*?.csv", "none", "{a}*?.csv"), ("out", "GZIP", "out/part-000000.csv.gz")],
+)
+def test_odd_names_and_spellings(whole, path, compression, name):
+    whole.sql("SELECT 1 AS a").write_csv(path, compression=compression)
+    assert (gzip.decompress if name.endswith(".gz") else bytes)(Path(name).read_bytes()) == b"a\n1\n"
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["", "a\0.csv", "\udcff.csv", "file/x.csv", "/proc/millpond/x.csv", "x" * 300 + ".csv", "nowhere://x/y.csv"],
+    ids=range(7),
+)
+def test_a_path_that_cannot_be_written(whole, path):
+    Path("file").touch()
+    with pytest.raises(mp.QueryError, match=r"^cannot (write to|reach) [^\n]+: [^\n]+$"):
+        whole.sql("SELECT 1").write_csv(path)
+    assert os.listdir() == ["file"]
+
+
+def test_an_error_names_the_output_and_not_the_hidden_folder(whole):
+    with pytest.raises(mp.QueryError, match=r'"out/k=xxx.*too long'):
+        whole.sql("SELECT 1, repeat('x', 300) AS k").write_parquet("out", partition_by="k")
+    with pytest.raises(mp.ConfigError, match="named like a gzip file"):
+        whole.sql("SELECT 1").write_csv("x.csv.gz", compression="zstd")
+
+
+def test_any_fsspec_url_is_an_output(split, tmp_path):
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/out"
+    split.sql("SELECT 1 AS i, 9 AS k").write_parquet(url, partition_by="k")
+    split.sql(ROWS).write_parquet(url, overwrite=True)
+    split.sql(ROWS).write_parquet(url, append=True)
+    marker, *parts = memory.find(tmp_path.name)
+    assert (Path(marker).name, [i for part in parts for i in pq.read_table(memory.open(part))["i"].to_pylist()]) == (
+        "_SUCCESS",
+        [*range(4999, -1, -1)] * 2,
+    )
+    for scheme in ("file", "local"):  # executors write to the second through fsspec
+        split.sql(ROWS).write_parquet(f"{scheme}://{tmp_path}/{scheme}")
+        assert read(f"FROM '{scheme}/*.parquet'") == read(ROWS)
+    assert sorted(os.listdir()) == ["file", "local"]

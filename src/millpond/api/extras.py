@@ -2,9 +2,11 @@
 
 from importlib.util import find_spec
 
-from millpond.errors import ConfigError
+from millpond.storage.extras import missing
+
+_EXTRAS = {"numpy": "functions"}
 
 
 def require(library: str, user: str) -> None:
     if find_spec(library) is None:
-        raise ConfigError(f"{user} needs {library}, which is not installed: pip install {library}")
+        raise missing(_EXTRAS.get(library, library), library, user)

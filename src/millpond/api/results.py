@@ -118,10 +118,14 @@ class Results(Steps):
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        escape_formulas: bool = False,
     ) -> None:
-        """As `write_parquet`, for `.csv` with a header."""
+        """As `write_parquet`, for `.csv` with a header.
+
+        With `escape_formulas`, a name or text that a spreadsheet would run gets an apostrophe in front.
+        """
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
-        self._write(path, "csv", mode, partition_by, compression, file_size)
+        self._write(path, "csv", mode, partition_by, compression, file_size, escape_formulas)
 
     def write_json(
         self,
@@ -181,16 +185,18 @@ class Results(Steps):
         partition_by: str | Sequence[str],
         compression: str | None,
         file_size: int | str | None,
+        escape_formulas: bool = False,
     ) -> None:
         with self._session._live().working():
             writing.write(
                 self._query,
-                os.fspath(path),
+                os.fsdecode(path),
                 file_format,
                 mode,
                 partition_by=[partition_by] if isinstance(partition_by, str) else partition_by,
                 compression=compression,
                 file_size=None if file_size is None else parse_size(file_size, "file size"),
+                escape_formulas=escape_formulas,
             )
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import errno
+import io
 import logging
 import os
 import signal
@@ -13,6 +15,7 @@ from millpond.cli import arguments as grammar
 from millpond.cluster.runtime import Runtime
 from millpond.errors import ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError
 from millpond.storage.journal import ending_for
+from millpond.storage.remote import redacted
 from millpond.terminal import printable
 
 _STATUSES = {ConfigError: 2, OutOfMemoryError: 3, DiskBudgetError: 4}
@@ -25,6 +28,11 @@ class _Signalled(BaseException):
         self.status = 128 + number
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "\r\x1b[K" * sys.stderr.isatty() + f"millpond: {_safe(super().format(record))}"
+
+
 def main() -> NoReturn:
     status = _status()
     sys.stderr.flush()
@@ -32,6 +40,8 @@ def main() -> NoReturn:
 
 
 def _status() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack the data's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = grammar.parser().parse_args()
     _set_up_logging(quiet=getattr(arguments, "quiet", False))
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -42,16 +52,31 @@ def _status() -> int:
     except MillpondError as error:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
-        print(f"millpond: {printable(str(error), keep=chr(10) + chr(9))}", file=sys.stderr)
+        print(f"millpond: {_safe(str(error))}", file=sys.stderr)
         return _STATUSES.get(type(error), 1)
     except _Signalled as signalled:
         return signalled.status
     except BrokenPipeError:  # as in `millpond sql ... | head`
         pass
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        print(
+            f"millpond: out of disk: cannot write {_safe(error.filename or 'the result')}: {error.strerror}",
+            file=sys.stderr,
+        )
+        return _STATUSES[DiskBudgetError]
     return 0
 
 
+def _safe(text: str) -> str:
+    return printable(redacted(text), keep="\n\t")
+
+
 def _run(arguments: argparse.Namespace) -> None:
+    if arguments.command == "completion":
+        import_module("millpond.cli.completion").run(grammar.parser(), arguments.shell)
+        return
     if arguments.command == "jobs":
         root = grammar.job_root(arguments)
         import_module("millpond.cli.jobs").run(root, arguments)
@@ -81,7 +106,7 @@ def _interrupt(number: int, _frame: object) -> None:
 
 def _set_up_logging(*, quiet: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("\r\x1b[K" * sys.stderr.isatty() + "millpond: %(message)s"))
+    handler.setFormatter(_Formatter())
     handler.addFilter(lambda record: record.levelno > logging.INFO or record.relativeCreated > _QUIET_MILLISECONDS)
     log = logging.getLogger("millpond")
     log.addHandler(handler)

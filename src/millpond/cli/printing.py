@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from millpond.api.progress import Progress
+from millpond.engine.formulas import escaped_items
 from millpond.engine.query import Query
 from millpond.engine.sinks import FileSink
 from millpond.engine.writing import results_folder
@@ -25,14 +26,15 @@ _LONGEST_CELL = 10_000
 _NUMBERS = ("INT", "INTEGER", "FLOAT", "DOUBLE")
 
 
-def print_result(query: Query, style: str, progress: Progress) -> None:
+def print_result(query: Query, style: str, progress: Progress, *, escape_formulas: bool = False) -> None:
     with results_folder(query) as folder:
         if style == "table":
             text = "COLUMNS(*)::VARCHAR"
             cells = f"if(length({text}) > {_LONGEST_CELL}, left({text}, {_LONGEST_CELL}) || '…', {text})"
             sink = FileSink(folder, "rows", ["FORMAT json"], items=cells)
         else:
-            sink = FileSink(folder, "rows", [f"FORMAT {style}"])
+            items = escaped_items(query.schema(), set()) if escape_formulas else None
+            sink = FileSink(folder, "rows", [f"FORMAT {style}"], items=items)
         with contextlib.closing(query.stream(sink)) as results:
 
             def files() -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -17,7 +18,9 @@ from millpond.errors import ConfigError, QueryError
 from millpond.plan.duck.tokens import tokens
 from millpond.sizes import parse_size
 from millpond.sqltext import literal
+from millpond.storage.remote import redacted
 from millpond.tasks import Untyped
+from millpond.terminal import printable
 
 _NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "compression", "file_size")
 
@@ -25,6 +28,8 @@ _NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "
 def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     if not arguments.output and (stray := [name for name in _NEED_OUTPUT if getattr(arguments, name)]):
         raise ConfigError(f"--{stray[0].replace('_', '-')} needs an output: add -o PATH")
+    if arguments.escape_formulas and not arguments.output and arguments.format != "csv":
+        raise ConfigError("--escape-formulas needs CSV: add --format csv, or -o x.csv")
     script = _with_piped_data(_script(arguments), runtime)
     connection = Connection(runtime, progress=not arguments.quiet)
     if arguments.stats:
@@ -33,7 +38,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
         with observed(connection, arguments), connection.working():
             connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
             if arguments.command == "explain" and not arguments.analyze:
-                print(connection.scripts.explain(script, _parameters(arguments)))
+                print(printable(redacted(connection.scripts.explain(script, _parameters(arguments))), keep="\n"))
             else:
                 _run_script(connection, script, arguments)
     finally:
@@ -50,7 +55,10 @@ def _run_script(connection: Connection, script: str, arguments: argparse.Namespa
         elif step.has_rows and arguments.analyze:
             drain(step.query)
         elif step.has_rows:
-            print_result(step.query, arguments.format or "table", connection.progress)
+            style = arguments.format or "table"
+            print_result(
+                step.query, style, connection.progress, escape_formulas=arguments.escape_formulas and style == "csv"
+            )
 
 
 def _write(query: Query, arguments: argparse.Namespace) -> None:
@@ -61,10 +69,17 @@ def _write(query: Query, arguments: argparse.Namespace) -> None:
         arguments.output,
         writing.format_of(arguments.output) or asked or "parquet",
         writing.output_mode(**flags),
-        partition_by=[name.strip() for name in arguments.partition_by.split(",")] if arguments.partition_by else (),
+        partition_by=_names(arguments.partition_by) if arguments.partition_by else (),
         compression=arguments.compression,
         file_size=parse_size(arguments.file_size, "--file-size") if arguments.file_size else None,
+        escape_formulas=arguments.escape_formulas,
     )
+
+
+def _names(text: str) -> list[str]:
+    """Between commas. One in double quotes may have commas and outer spaces of its own."""
+    names = (name.strip() for name in re.findall(r'\s*"(?:[^"]|"")*"\s*(?=,|$)|[^,]+', text))
+    return [name[1:-1].replace('""', '"') if re.fullmatch(r'(?s)".*"', name) else name for name in names]
 
 
 def _parameters(arguments: argparse.Namespace) -> dict[str, str]:

@@ -7,15 +7,18 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from millpond.engine.resume import Resume
 from millpond.engine.state import State
 from millpond.errors import DiskBudgetError, QueryError
 from millpond.storage import commit, remote
 from millpond.storage.commit import Commit, Finished
-from millpond.storage.publish import Mode, Signature, Staging, abandon, signatures
+from millpond.storage.publish import Mode, Signature, Staging, abandon, resolved, signatures
 from millpond.tasks import Result
 from millpond.tasks.outputs import Uploaded
+
+_MUST_ESCAPE = re.compile(r"[\x00-\x1f\x7f/\\=?]|%(?=[0-9A-Fa-f]{2})")
 
 #: Tells, once the rows are written, what they were made from.
 Source = Callable[[], str]
@@ -36,8 +39,8 @@ class OnDisk:
 
 
 class OnStore:
-    def __init__(self, to_commit: Commit, folder: str) -> None:
-        self.folder, self._commit = folder, to_commit
+    def __init__(self, to_commit: Commit) -> None:
+        self.folder, self._commit = to_commit.staging, to_commit
 
     def publish(self, result: Result, name: str, *, is_folder: bool) -> None:
         if files := _files(result, name):
@@ -49,19 +52,23 @@ class OnStore:
 
 @contextlib.contextmanager
 def destination(state: State, path: str, mode: Mode, *, is_folder: bool, source: Source) -> Iterator[OnDisk | OnStore]:
-    if not remote.is_url(path := path.removeprefix("file://")):
-        with staged(state, path, mode, is_folder=is_folder, source=source) as staging:
-            yield OnDisk(staging)
-        return
-    with committed(state, path, mode, is_folder=is_folder, source=source) as to_commit:
-        if not path.startswith("memory://"):
-            yield OnStore(to_commit, to_commit.staging)
-            return
-        folder = state.runtime.scratch.new_folder("result")  # that store is only in this process
+    if not path or re.search(r"[\0\ud800-\udfff]", path):
+        raise QueryError(f"cannot write to {path!r}: a path is text in UTF-8, not empty and without NUL")
+    with contextlib.ExitStack() as stack:
+        output: OnDisk | OnStore
+        if remote.is_url(path := path.removeprefix("file://")):
+            output = OnStore(stack.enter_context(committed(state, path, mode, is_folder=is_folder, source=source)))
+        else:
+            output = OnDisk(stack.enter_context(staged(state, path, mode, is_folder=is_folder, source=source)))
+        if path.startswith("memory://"):  # that store is only in this process
+            output.folder = str(state.runtime.scratch.new_folder("result"))
+            stack.callback(shutil.rmtree, output.folder, ignore_errors=True)
         try:
-            yield OnStore(to_commit, str(folder))
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            yield output
+        except QueryError as error:
+            attempt = rf"{re.escape(output.folder)}/[\d.]+(/rows)?"
+            error.args = (re.sub(attempt, lambda _: remote.redacted(path.rstrip("/")), str(error)),)
+            raise
 
 
 @contextlib.contextmanager
@@ -131,7 +138,7 @@ class _JobStaging(Staging):
 
     def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool, source: Source) -> None:
         self._resume, self._source = resume, source
-        self._own = resume.replaceable(str(target.expanduser().resolve())) if mode is Mode.CREATE else set()
+        self._own = resume.replaceable(str(resolved(target))) if mode is Mode.CREATE else set()
         super().__init__(target, mode, is_folder=is_folder, is_own=self._is_from_this_job)
 
     def _is_from_this_job(self, file: Path) -> bool:
@@ -183,4 +190,10 @@ def _parts(results: Sequence[Result], name: str) -> Iterator[tuple[str, Finished
     for result in [result for result in results if result.row_count] or results[:1]:
         files = _files(result, name)
         for path in sorted(map(Path, files), key=lambda p: (p.parent, [int(n) for n in re.findall(r"\d+", p.name)])):
-            yield os.path.dirname(path), files[str(path)]
+            yield "/".join(map(_hive_folder, path.parent.parts)), files[str(path)]
+
+
+def _hive_folder(name: str) -> str:
+    """DuckDB escapes the column's name like its value, but neither it nor Polars undoes that on reading."""
+    column, _, value = name.partition("=")
+    return _MUST_ESCAPE.sub(lambda found: quote(found[0], safe=""), unquote(column)) + f"={value}"

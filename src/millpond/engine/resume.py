@@ -42,10 +42,10 @@ class Entry:
 
 
 class Resume:
-    def __init__(self, journal: Journal, capacity: int, scratch: Path | None = None) -> None:
+    def __init__(self, journal: Journal, capacity: int, scratch: Path) -> None:
         self.journal, self._capacity = journal, capacity
         #: For a job on a store, the folder of the files that it needs on disk. Keys do not depend on where that is.
-        self.mirror = scratch / "job" if scratch and is_url(journal.data) else None
+        self.mirror = scratch / "job" if is_url(journal.data) else None
         #: Where the files between nodes, and the program's tables, lie.
         self.local = self.mirror or Path(journal.folder.place)
         if self.mirror:

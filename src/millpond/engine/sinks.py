@@ -55,9 +55,10 @@ class RowsSink(Sink):
 class ArrowSink(Sink):
     folder: str
     is_single: bool = False
+    is_file: bool = False
 
     def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
-        return replace(job, output=ToArrow(self.folder))
+        return replace(job, output=ToArrow(self.folder, is_file=self.is_file))
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class _Describer:
     def output(self, output: Output) -> object:
         match output:
             case ToArrow():  # one that was cut short is never recorded
-                return "arrow"
+                return "arrow file" if output.is_file else "arrow"
             case ToFiles():
                 return "files", output.name, output.options
             case ToSample():

@@ -7,18 +7,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from millpond.engine.destinations import destination
+from millpond.engine.formulas import escaped_items
 from millpond.engine.query import Query
 from millpond.engine.sinks import ArrowSink, FileSink, copy_options
 from millpond.errors import ConfigError
 from millpond.plan.duck.statements import Copy
 from millpond.storage.publish import Mode
+from millpond.terminal import printable
 
 _FORMATS = {
     ".parquet": "parquet",
     ".csv": "csv",
     ".tsv": "tsv",
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
-    **dict.fromkeys((".arrow", ".arrows"), "arrow"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
 }
 _SUFFIXES = {"parquet": ".parquet", "csv": ".csv", "tsv": ".tsv", "json": ".jsonl"}
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
@@ -48,6 +50,7 @@ def write(
     partition_by: Sequence[str] = (),
     compression: str | None = None,
     file_size: int | None = None,
+    escape_formulas: bool = False,
 ) -> int:
     """Write one file if `path` has a format's extension, else a folder of parts. Returns the number of rows."""
     named = format_of(path)
@@ -57,19 +60,35 @@ def write(
         raise ConfigError(f"partitions, appending and a file size need a folder, but {path} names one file")
     if mode is Mode.OVERWRITE_PARTITIONS and not partition_by:
         raise ConfigError("overwriting partitions needs the columns to partition by")
+    if escape_formulas and file_format not in ("csv", "tsv"):
+        raise ConfigError(f"formulas are escaped only in CSV, not in {file_format}")
+    compression = _compression(path, named, file_format, compression)
     options = copy_options(named or file_format, compression, partition_by, file_size)
+    items = escaped_items(query.schema(), set(map(str.lower, partition_by))) if escape_formulas else None
     with destination(query.state, path, mode, is_folder=not named, source=query.source) as output:
-        name = Path(path).name if named else "rows"
+        name = "rows"
         if named == "arrow":
-            results, name = query.collect(ArrowSink(output.folder, is_single=True)), "rows.arrow"
+            sink = ArrowSink(output.folder, is_single=True, is_file=not path.lower().endswith(".arrows"))
+            results, name = query.collect(sink), "rows.arrow"
         else:
-            results = query.collect(FileSink(output.folder, name, options, bool(named), partition_by))
+            results = query.collect(FileSink(output.folder, name, options, bool(named), partition_by, items))
         if named:
             output.publish(results[0], name, is_folder=False)
         else:
             packed = {text: suffix for suffix, text in _COMPRESSIONS.items() if file_format != "parquet"}
             output.publish_parts(results, name, _SUFFIXES[file_format] + packed.get(compression or "", ""))
     return sum(result.row_count for result in results)
+
+
+def _compression(path: str, named: str | None, file_format: str, asked: str | None) -> str | None:
+    """A file's name may say it too. Other programs go by the name, so the two must agree."""
+    asked = asked and ("uncompressed" if str(asked).lower() == "none" else str(asked).lower())
+    by_name = _COMPRESSIONS.get(Path(path).suffix.lower()) if named else None
+    if file_format == "arrow" and (by_name or asked not in (None, "uncompressed")):
+        raise ConfigError(f"{path} cannot be compressed: Arrow is written as it is")
+    if by_name and asked not in (None, "auto", by_name) and file_format != "parquet":
+        raise ConfigError(f"{path} is named like a {by_name} file, but {asked} was asked for")
+    return by_name if by_name and file_format != "parquet" else asked
 
 
 def copy(query: Query, statement: Copy) -> int:
@@ -79,7 +98,8 @@ def copy(query: Query, statement: Copy) -> int:
         with results_folder(query) as scratch:
             (result,) = query.collect(FileSink(scratch, name, statement.options, is_single=True))
             with Path(str(result.folder), name).open(newline="") as file:
-                shutil.copyfileobj(file, sys.stdout)
+                while text := file.read(1 << 16):
+                    sys.stdout.write(printable(text, keep="\n") if sys.stdout.isatty() else text)
         return result.row_count
     is_folder = bool(words & _WRITES_A_FOLDER)
     mode = Mode.OVERWRITE if "overwrite" in words or not is_folder else Mode.CREATE

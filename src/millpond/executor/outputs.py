@@ -139,7 +139,7 @@ def _produced(
                 reader = relation.to_arrow_reader(job.output_rows)
             else:  # a statement that returns nothing
                 return Result(folder=folder)
-            count = _write_stream(reader, path := os.path.join(folder, "rows.arrow"), output.most_bytes)
+            count = _write_stream(reader, path := os.path.join(folder, "rows.arrow"), output)
             is_cut_short = output.most_bytes is not None and os.path.getsize(path) > output.most_bytes
             return Result(row_count=count, folder=folder, is_cut_short=is_cut_short)
         case ToFiles():
@@ -187,11 +187,11 @@ def _attempt_folder(parent: str, grant: Grant) -> str:
     return folder
 
 
-def _write_stream(reader: "pa.RecordBatchReader", path: str, most_bytes: int | None) -> int:
+def _write_stream(reader: "pa.RecordBatchReader", path: str, output: ToArrow) -> int:
     import pyarrow as pa
 
-    count = 0
-    with reader, pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, reader.schema) as writer:
+    count, most_bytes, new = 0, output.most_bytes, pa.ipc.new_file if output.is_file else pa.ipc.new_stream
+    with reader, pa.OSFile(path, "wb") as file, new(file, reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
             count += batch.num_rows

@@ -38,7 +38,7 @@ class Staging:
     ) -> None:
         """A file that `is_own` is from an earlier run of the same job, and is replaced in every mode."""
         self._is_own = is_own
-        self.target = target.expanduser().resolve()
+        self.target = resolved(target)
         self.mode = mode
         self._is_folder = is_folder
         self._check()
@@ -127,6 +127,11 @@ def abandon(staging: Path) -> None:
     if target.is_symlink() and replaced.exists() and not target.exists():
         os.rename(replaced, target.readlink())
     shutil.rmtree(staging, ignore_errors=True)
+
+
+def resolved(target: Path) -> Path:
+    """A name such as `~notes` is no user's home, and stays as it is."""
+    return Path(os.path.realpath(os.path.expanduser(target)))
 
 
 def already_exists(target: object) -> QueryError:

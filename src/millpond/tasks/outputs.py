@@ -40,6 +40,8 @@ class ToArrow:
     most_bytes: int | None = None
     #: A URL under which a copy of the new folder is put.
     copy: str = ""
+    #: Whether to write Arrow's file format, which has an index at its end.
+    is_file: bool = False
 
 
 @dataclass(frozen=True)
