@@ -84,7 +84,8 @@ def _make_bucket(store, process, log):
         try:
             with contextlib.suppress(store.exceptions.BucketAlreadyOwnedByYou, store.exceptions.BucketAlreadyExists):
                 store.create_bucket(Bucket=BUCKET)
-            store.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            for _ in range(2):  # the second waits out the 15 s in which a new server takes no more writes
+                store.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
             store.delete_object(Bucket=BUCKET, Key="ready")
             return
         except (BotoCoreError, ClientError) as error:
