@@ -215,12 +215,12 @@ def test_odd_names_and_spellings(whole, path, compression, name):
 
 @pytest.mark.parametrize(
     "path",
-    ["", "a\0.csv", "\udcff.csv", "file/x.csv", "/proc/millpond/x.csv", "x" * 300 + ".csv", "nowhere://x/y.csv"],
-    ids=range(7),
+    ["", "a\0.csv", "\udcff.csv", "file/x.csv", "/proc/millpond/x.csv", "/proc/", "x" * 300 + ".csv", "nowhere://x/y.csv"],
+    ids=range(8),
 )
 def test_a_path_that_cannot_be_written(whole, path):
     Path("file").touch()
-    with pytest.raises(mp.QueryError, match=r"^cannot (write to|reach) [^\n]+: [^\n]+$"):
+    with pytest.raises(mp.QueryError, match=r"^cannot (write to|reach|replace) [^\n]+: [^\n]+$"):
         whole.sql("SELECT 1").write_csv(path)
     assert os.listdir() == ["file"]
 

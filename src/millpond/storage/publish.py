@@ -78,6 +78,8 @@ class Staging:
             raise QueryError(f"cannot write to {target}: it is not a {'folder' if self._is_folder else 'regular file'}")
         if Path.cwd().is_relative_to(target):
             raise QueryError(f"cannot replace {target}: it holds the working directory; name a folder inside it")
+        if os.path.ismount(target):
+            raise QueryError(f"cannot replace {target}: it is a mount point; name a folder inside it")
         files = (path for path in itertools.chain([target], target.rglob("*")) if not path.is_dir())
         if self.mode is Mode.CREATE and not all(map(self._is_own, files)):
             raise already_exists(target)
