@@ -5,10 +5,12 @@ index. Every part has a checksum, so that damaged data is an error and never an 
 shards, so a change of this layout needs a new version of the journal.
 """
 
+import contextlib
 import os
 import shutil
 import struct
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -16,6 +18,8 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest as checksum
 
 from millpond.sizes import MiB
+from millpond.storage import remote
+from millpond.storage.shard_files import open_shard
 from millpond.tasks import Cause, Failure, Grant, Result, Segment, TaskError
 
 # A block's bucket, rows, offset, size in the file, size unpacked if it is compressed, and checksum.
@@ -27,8 +31,8 @@ _POSITION_BITS = 36
 _PLAIN_BYTES = 256 * MiB
 # Data that does not shrink to this share is left plain, and tried again only after this many blocks.
 _WORTH_COMPRESSING, _RETRY_BLOCKS = 0.85, 31
-# How far ahead of the block being read the kernel is asked to fetch; blocks lie scattered, so it cannot guess.
-_READ_AHEAD_BYTES = 32 * MiB
+# A damaged trailer must not ask for more memory than a true one could.
+_LIKELY_FOOTER_BYTES, _LARGEST_FOOTER_BYTES = MiB // 16, 256 * MiB
 
 
 class _Spillable:
@@ -54,6 +58,8 @@ class _Spillable:
 
 def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer_bytes: int) -> Result:
     """Store a stream. With several buckets its last column routes the rows, and their order within each is kept."""
+    if remote.is_url(grant.shard_path):
+        return _write_to_store(reader, buckets, grant, buffer_bytes)
     schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
     blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
     index, rows, column_bytes = bytearray(), [0] * buckets, [0] * len(schema)
@@ -72,12 +78,21 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
             if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
                 column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
         factor = plain_bytes / max(1, sum(column_bytes))
-        header = schema.serialize().to_pybytes()
-        target.write(header + index + _TRAILER.pack(len(header), len(index), checksum(header + index)))
+        target.write(_footer(schema.serialize().to_pybytes(), bytes(index)))
     finally:
         target.file.close()
     sizes = tuple(int(size * factor) for size in column_bytes)
     return Result(row_count=sum(rows), bucket_rows=tuple(rows), column_bytes=sizes, stored_bytes=target.size)
+
+
+def _write_to_store(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer_bytes: int) -> Result:
+    written, ordered = (os.path.join(grant.folder, name) for name in ("shard", "shard-by-bucket"))
+    result = write_shard(reader, buckets, replace(grant, shard_path=written), buffer_bytes)
+    if buckets > 1:
+        with contextlib.closing(Shard(0, written)) as shard:
+            shard.copy_by_bucket(ordered)
+    remote.upload(ordered if buckets > 1 else written, grant.shard_path)
+    return result
 
 
 def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -113,52 +128,74 @@ def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Record
 
 
 class Shard:
-    """An open shard. It stays readable even if the worker moves it from memory to disk meanwhile."""
+    """An open shard."""
 
-    def __init__(self, number: int, path: str) -> None:
+    def __init__(self, number: int, location: str, token: str = "") -> None:
         self._number = number
-        try:
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-        except (FileNotFoundError, PermissionError, ProcessLookupError):
-            raise self._lost("is gone") from None
-        end = os.fstat(self._file.fileno()).st_size - _TRAILER.size
-        header, index, expected = _TRAILER.unpack(self._read(end, _TRAILER.size))
-        footer = self._read(end - header - index, header + index, expected)
-        self.schema = pa.ipc.read_schema(footer[:header])
-        self._index = footer[header:]
+        with self._reading():
+            self._file = open_shard(location, token)
+            self._header, self._index = self._footer()
+        self.schema = pa.ipc.read_schema(pa.py_buffer(self._header))
 
     def close(self) -> None:
         self._file.close()
 
     def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The segment's batches, each with the position of its first row."""
-        position, seen, wanted = segment.ordinal << _POSITION_BITS, 0, []
-        for bucket, rows, *block in _ENTRY.iter_unpack(self._index):
+        position, seen, wanted, ranges = segment.ordinal << _POSITION_BITS, 0, [], []
+        for bucket, rows, offset, size, unpacked, expected in _ENTRY.iter_unpack(self._index):
             if bucket in segment.buckets:
                 start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)
                 if start < stop:
-                    wanted.append((position + start, range(start, stop), block))
+                    wanted.append((position + start, range(start, stop), unpacked, expected))
+                    ranges.append((offset, size))
                 seen += rows
             position += rows
         if seen < segment.stop:
             raise self._lost("lacks rows")
-        upcoming, lead = (block for _, _, block in wanted), 0
-        for first, part, (offset, size, unpacked, expected) in wanted:
-            while lead < _READ_AHEAD_BYTES and hasattr(os, "posix_fadvise") and (ahead := next(upcoming, None)):
-                os.posix_fadvise(self._file.fileno(), ahead[0], ahead[1], os.POSIX_FADV_WILLNEED)
-                lead += ahead[1]
-            data, lead = self._read(offset, size, expected), lead - size
-            batch = pa.ipc.read_record_batch(pa.decompress(data, unpacked, "lz4") if unpacked else data, self.schema)
-            yield first, batch.slice(part.start, len(part))
+        with self._reading():
+            for (first, part, unpacked, expected), data in zip(wanted, self._file.blocks(ranges), strict=True):
+                if checksum(data) != expected:
+                    raise self._lost("is damaged")
+                data = pa.decompress(data, unpacked, "lz4") if unpacked else data
+                yield first, pa.ipc.read_record_batch(data, self.schema).slice(part.start, len(part))
 
-    def _read(self, offset: int, size: int, expected: int | None = None) -> pa.Buffer:
-        if offset < 0 or size <= 0 or offset + size > os.fstat(self._file.fileno()).st_size:
-            raise self._lost("is damaged")
-        data = pa.allocate_buffer(size)
-        done = os.preadv(self._file.fileno(), [data], offset)
-        if done != size or (expected is not None and checksum(data) != expected):
-            raise self._lost("is damaged")
-        return data
+    def copy_by_bucket(self, path: str) -> None:
+        """Lay each bucket's blocks side by side, so that one request reads them. The index keeps its order."""
+        entries = [list(entry) for entry in _ENTRY.iter_unpack(self._index)]
+        ordered = sorted(entries, key=lambda entry: entry[0])
+        with open(path, "wb") as file:
+            for entry, data in zip(ordered, self._file.blocks([(e[2], e[3]) for e in ordered]), strict=True):
+                entry[2] = file.tell()
+                file.write(data)
+            file.write(_footer(self._header, b"".join(_ENTRY.pack(*entry) for entry in entries)))
 
-    def _lost(self, how: str) -> TaskError:
-        return TaskError(Failure(Cause.LOST, f"intermediate data {how}", self._number))
+    def _footer(self) -> tuple[bytes, bytes]:
+        tail = self._file.tail(_LIKELY_FOOTER_BYTES)
+        if len(tail) < _TRAILER.size:
+            raise EOFError
+        header, index, expected = _TRAILER.unpack(tail[-_TRAILER.size :])
+        if not 0 < (size := header + index + _TRAILER.size) < _LARGEST_FOOTER_BYTES:
+            raise EOFError
+        footer = (tail if size <= len(tail) else self._file.tail(size))[-size : -_TRAILER.size]
+        if checksum(footer) != expected:
+            raise EOFError
+        return footer[:header], footer[header:]
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise self._lost("is gone") from None
+        except EOFError:
+            raise self._lost("is damaged") from None
+        except ConnectionError as error:
+            raise self._lost(f"is out of reach: {error}", is_unreachable=True) from None
+
+    def _lost(self, how: str, *, is_unreachable: bool = False) -> TaskError:
+        return TaskError(Failure(Cause.LOST, f"intermediate data {how}", self._number, is_unreachable=is_unreachable))
+
+
+def _footer(header: bytes, index: bytes) -> bytes:
+    return header + index + _TRAILER.pack(len(header), len(index), checksum(header + index))
