@@ -14,7 +14,7 @@ from millpond.worker.messages import Holdings
 
 
 def memory(state: State) -> dict[str, dict[str, int]]:
-    return {_name(worker): _figures(held) for worker, held in sorted(state.runtime.survey().items())}
+    return {state.runtime.name_of(worker): _figures(held) for worker, held in sorted(state.runtime.survey().items())}
 
 
 def run(
@@ -25,19 +25,15 @@ def run(
         futures = {}
         for worker, held in sorted(state.runtime.survey().items()):
             pieces = Pieces({name: Piece(size, in_memory) for name, size, in_memory in held.shards})
-            view = {"worker": WorkerView(_name(worker), held.limit, pieces)} if wants_view else {}
+            view = {"worker": WorkerView(state.runtime.name_of(worker), held.limit, pieces)} if wants_view else {}
             job = state.job("", ToValue(shipped.code, view), catalog=False)
-            futures[_name(worker)] = execution.submit(job, None, Wishes(worker=worker))[1]
+            futures[state.runtime.name_of(worker)] = execution.submit(job, None, Wishes(worker=worker))[1]
         results = {}
         for name, future in futures.items():
             if isinstance(outcome := future.result(), Failure):
                 raise error_for(outcome, state.runtime.config, f"the function {name_of(function)}", "it is one call")
             results[name] = pickle.loads(outcome.rows[0][0])
         return results
-
-
-def _name(worker: int) -> str:
-    return f"worker-{worker}"
 
 
 def _figures(held: Holdings) -> dict[str, int]:

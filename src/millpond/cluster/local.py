@@ -22,10 +22,10 @@ class LocalWorker:
         self, number: int, slot: int, config: Config, scratch: Scratch, post: Callable[[Message], None]
     ) -> None:
         self._number, self.slot, self._post = number, slot, post
-        self._folder = scratch.new_folder("worker")
+        self.folder = scratch.new_folder("worker")
         self._process, self._channel = spawn("millpond.worker", {})
         self.has_spoken = False
-        self.send(Start(config, str(scratch.path), str(self._folder), slot))
+        self.send(Start(config, str(scratch.path), str(self.folder), slot))
         self._listener = threading.Thread(target=self._listen, name=f"millpond-worker-{number}", daemon=True)
         self._listener.start()
 
@@ -60,7 +60,7 @@ class LocalWorker:
         self._channel.close()
         for child in children:
             _await_death(child)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _await_death(process: psutil.Process) -> None:

@@ -1,4 +1,4 @@
-"""The shell around the scheduler: one thread that feeds it messages and carries out its instructions."""
+"""A session's way to its scheduler, here or on a cluster: requests go in, and outcomes and events come back."""
 
 import contextlib
 import itertools
@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from millpond.cluster.local import LocalWorker
+from millpond.cluster.embedded import Embedded
 from millpond.config import Config
 from millpond.errors import CancelledError, MillpondError
 from millpond.events import Event, TaskEnded
@@ -37,24 +37,19 @@ from millpond.storage.scratch import Scratch
 from millpond.tasks import Failure, Result
 from millpond.worker.messages import Holdings
 
-log = logging.getLogger("millpond")
+if TYPE_CHECKING:
+    from millpond.cluster.ray.link import Link
 
-# Workers in a row that may die without a word before the session gives up on starting any.
-_MOST_STILLBORN = 8
+log = logging.getLogger("millpond")
 
 
 class Runtime:
     """Safe to call from any thread."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config
         #: What a job's journal will say of this run.
         self.ending = "finished"
-        with contextlib.ExitStack() as undo:
-            self.journal = Journal(config.job_root, config.job_id) if config.job_root and config.job_id else None
-            undo.callback(self._close_journal)
-            self.scratch = Scratch(config.scratch)
-            undo.pop_all()
+        self.is_cluster = bool(config.address)
         #: Called with every event, on the scheduler's thread.
         self.observers: list[Callable[[Event], None]] = []
         #: Called with the end of each attempt at one task, on the same thread.
@@ -63,18 +58,38 @@ class Runtime:
         self.is_profiling = False
         #: The shards that are gone for good, though they were still wanted.
         self.lost_shards: set[int] = set()
-        self._scheduler = Scheduler(config.disk_budget)
-        self._inbox: SimpleQueue[Message | None] = SimpleQueue()
         self._numbers = itertools.count(1)
-        self._workers: dict[int, LocalWorker] = {}
-        self._stillborn = 0
         self._lock = threading.Lock()
         self._futures: dict[int, Future[Any]] = {}  # all requests share one numbering
         self._closed: MillpondError | None = None
-        for slot in range(config.workers):
-            self._start_worker(slot)
-        self._thread = threading.Thread(target=self._serve, name="millpond-scheduler", daemon=True)
-        self._thread.start()
+        self._link: Embedded | Link
+        with contextlib.ExitStack() as undo:
+            self.journal = Journal(config.job_root, config.job_id) if config.job_root and config.job_id else None
+            undo.callback(self._close_journal)
+            if self.is_cluster:
+                from millpond.cluster.ray import link
+
+                self.scratch = Scratch(link.scratch_root(config))
+                undo.callback(self.scratch.close)
+                self._link = link.Link(config, self.scratch, self._carry_out, self._end)
+            else:
+                self.scratch = Scratch(config.scratch)
+                undo.callback(self.scratch.close)
+                self._link = Embedded(config, self.scratch, self._numbers, self._carry_out, self._end)
+            undo.pop_all()
+
+    @property
+    def config(self) -> Config:
+        """On a cluster it changes with the workers, each of which is taken to be as small as the smallest."""
+        return self._link.config
+
+    @property
+    def breadth(self) -> int:
+        """How many workers a query should have work for."""
+        return self._link.breadth
+
+    def name_of(self, worker: int) -> str:
+        return self._link.name_of(worker)
 
     def new_id(self) -> int:
         return next(self._numbers)
@@ -84,7 +99,7 @@ class Runtime:
 
     def release(self, shard: int) -> None:
         """Takes no lock, so that the garbage collector may call it."""
-        self._inbox.put(Release(shard))
+        self._link.post(Release(shard))
 
     def end_query(self, query: int) -> None:
         """Stop the query's tasks and delete its shards. On return nothing of it is writing any more."""
@@ -92,7 +107,7 @@ class Runtime:
 
     def abandon_query(self, query: int) -> None:
         """As `end_query`, but takes no lock and does not wait."""
-        self._inbox.put(EndQuery(query))
+        self._link.post(EndQuery(query))
 
     def survey(self) -> Mapping[int, Holdings]:
         number = self.new_id()
@@ -101,12 +116,10 @@ class Runtime:
 
     def adopt(self, task: Task, path: str) -> None:
         """Take a shard that an earlier run of the job has stored for that of this task."""
-        self._inbox.put(Submit(task, path))
+        self._link.post(Submit(task, path))
 
     def close(self) -> None:
-        self._inbox.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._link.close()
 
     def _request(self, number: int, message: Message) -> Future[Any]:
         future: Future[Any] = Future()
@@ -115,64 +128,34 @@ class Runtime:
                 future.set_exception(self._closed)
             else:
                 future = self._futures.setdefault(number, future)  # two threads may end one query
-                self._inbox.put(message)
+                self._link.post(message)
         return future
-
-    def _start_worker(self, slot: int) -> None:
-        number, config = self.new_id(), self.config
-        gpus = config.gpus[slot :: config.workers]
-        self._inbox.put(WorkerJoined(number, config.threads_per_worker, config.capacity, gpus))
-        self._workers[number] = LocalWorker(number, slot, config, self.scratch, self._inbox.put)
 
     def _close_journal(self) -> None:
         if self.journal:
             self.journal.close(self.ending)
 
-    def _serve(self) -> None:
-        reason: MillpondError = CancelledError("the session is closed")
-        try:
-            while (message := self._inbox.get()) is not None:
-                if isinstance(message, WorkerLeft):
-                    self._restart(message.worker)
-                for instruction in self._scheduler.handle(message, time.monotonic()):
-                    self._carry_out(instruction)
-        except Exception as error:
-            reason = MillpondError(f"the session cannot go on: {error}")
-            reason.__cause__ = error
-        finally:
-            for worker in self._workers.values():
-                worker.end()
-            self.scratch.close()
-            self._close_journal()
-            with self._lock:
-                self._closed = reason
-                for future in self._futures.values():
-                    future.set_exception(reason)
-
-    def _restart(self, number: int) -> None:
-        worker = self._workers.pop(number)
-        worker.end()
-        self._stillborn = 0 if worker.has_spoken else self._stillborn + 1
-        if self._stillborn >= _MOST_STILLBORN:
-            raise MillpondError("its workers die as soon as they start")
-        log.warning("a worker ended unexpectedly; a new one takes over, and what it held is computed again")
-        self._start_worker(worker.slot)
+    def _end(self, reason: MillpondError) -> None:
+        """Called once no worker acts for this session any more."""
+        self.scratch.close()
+        self._close_journal()
+        with self._lock:
+            self._closed = reason
+            for future in self._futures.values():
+                future.set_exception(reason)
 
     def _carry_out(self, instruction: Instruction) -> None:
         match instruction:
-            case Send(worker, order):
-                if worker in self._workers:
-                    self._workers[worker].send(order)
             case Resolve(task, outcome):
                 self._futures.pop(task).set_result(outcome)
             case QueryEnded(query):
                 self._futures.pop(query, Future()).set_result(None)
-            case Drained():
-                pass
             case Lost(shard):
                 self.lost_shards.add(shard)
             case Surveyed(number, holdings):
                 self._futures.pop(number).set_result(holdings)
+            case Send() | Drained():
+                raise AssertionError("that is for whoever reaches the workers")
             case _:
                 if isinstance(instruction, TaskEnded) and (listener := self.listeners.get(instruction.task)):
                     listener(instruction)

@@ -16,6 +16,7 @@ from millpond.errors import CancelledError, DiskBudgetError, MillpondError, OutO
 from millpond.events import Stage, TaskEnded
 from millpond.scheduler.messages import Task
 from millpond.sizes import MiB, format_size
+from millpond.storage import remote
 from millpond.tasks import Cause, Failure, FileStamp, Job, Limits, Result, ToShard
 
 _SHOWN_CHARACTERS = 2000
@@ -133,7 +134,7 @@ class Execution:
             raise QueryError(f"a parameter cannot be sent to an executor: {error}") from None
         config, limits = self.runtime.config, self.limits if stage else None
         tables = job.environment.databases[0].path if job.environment.writes else None
-        text = self._confinement.label if self._confinement else self.text[:_SHOWN_CHARACTERS]
+        text = self._confinement.label if self._confinement else remote.redacted(self.text)[:_SHOWN_CHARACTERS]
         memory = max(wished.memory, stage.predicted_bytes if stage else 0)
         if limits:
             memory = limits.memory + _INTERPRETER_BYTES if limits.memory else config.share_of(limits.cpus)
@@ -155,7 +156,15 @@ class Execution:
             remaining=wished.remaining,
             epoch=self._resume.journal.epoch if self._resume else 0,
             worker=wished.worker,
+            runs_once=self.runtime.is_cluster and self._changes_users_tables(job),
+            may_duplicate=not job.environment.writes and wished.worker is None,
         )
+
+    def _changes_users_tables(self, job: Job) -> bool:
+        """A second node could not tell whether the first had committed."""
+        own = str(self.runtime.scratch.path)
+        is_open = any(not (each.read_only or each.path.startswith(own)) for each in job.environment.databases)
+        return is_open and job.commit_marker is not None
 
     def _started(self, job: Job, task: Task) -> Future[Result | Failure]:
         with contextlib.ExitStack() as undo:
@@ -192,6 +201,7 @@ def error_for(
     need: float = 0,
     limits: Limits | None = None,
 ) -> MillpondError:
+    failure = replace(failure, message=remote.redacted(failure.message))
     match failure.cause:
         case Cause.MEMORY if limits:
             allowed = format_size(limits.memory or config.share_of(limits.cpus))

@@ -15,7 +15,6 @@ from millpond.errors import CancelledError, QueryError
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Op, Scan
 from millpond.plan.split.context import stored_source
-from millpond.storage import stamps
 
 
 class Keeper:
@@ -79,7 +78,7 @@ class Keeper:
         execution.end()
         if execution.has_read_catalog and self._state.version != self._version:
             raise QueryError("a persisted frame was lost, and the session's tables have changed since it was made")
-        stamps.verify(execution.stamps)
+        self._state.verify(execution.stamps)
         self._start(self.origin)
 
     def cancel(self) -> None:

@@ -222,7 +222,7 @@ class Query:
     def _goal(self) -> Goal:
         config = self.state.runtime.config
         forced = config.partitions is not None and config.partitions > 1
-        parts = (config.partitions or 1) if forced else config.workers
+        parts = (config.partitions or 1) if forced else self.state.runtime.breadth
         goal = Goal(config.capacity, config.threads_per_worker, parts, forced)
         goal = self.state.resume.goal(goal) if self.state.resume else goal
         if limits := self.confinement and self.confinement.limits:

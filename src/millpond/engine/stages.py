@@ -164,7 +164,8 @@ class Stages(Context):
     def window(self, lanes: int = 1) -> int:
         """Where one task runs at a time none is sent ahead, so that one failure is enough to resize all siblings."""
         limits = self.execution.limits
-        slots = self._config.workers * (self._config.threads_per_worker // limits.cpus if limits else lanes)
+        each = self._config.threads_per_worker // limits.cpus if limits else lanes
+        slots = self.execution.runtime.breadth * max(1, each)
         return 1 if slots == 1 else 2 * slots
 
     def stricter(self, op: Op, goal: Goal, failure: Failure) -> Goal:

@@ -81,7 +81,7 @@ class State:
     @property
     def environment(self) -> Environment:
         # An idle executor that held a database would lock another worker's out of writing to it.
-        version = self.version if self.runtime.config.workers == 1 else None
+        version = self.version if self.runtime.breadth == 1 else None
         return replace(self._environment, folder=os.getcwd(), version=version)
 
     @property

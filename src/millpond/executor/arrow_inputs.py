@@ -89,4 +89,4 @@ def _rows(source: ShardInput, grant: Grant) -> Iterator[pa.RecordBatch]:
 
 
 def _open(number: int, grant: Grant) -> Shard:
-    return Shard(number, grant.locations[number])
+    return Shard(number, grant.locations[number], grant.token)

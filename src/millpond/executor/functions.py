@@ -61,10 +61,13 @@ class Functions:
     def _forget_edited_modules(self) -> None:
         """As a notebook reloads them. All of the user's go, since each may hold on to the others."""
         if any(_written(path) != written for path, written in self._modules.items()):
-            for name in own_modules():
-                del sys.modules[name]
-            self._loaded, self._settled, self._modules, self._module_count = {}, set(), {}, 0
+            self.forget_modules()
         importlib.invalidate_caches()
+
+    def forget_modules(self) -> None:
+        for name in own_modules():
+            del sys.modules[name]
+        self._loaded, self._settled, self._modules, self._module_count = {}, set(), {}, 0
 
     def load(self, code: Code) -> Callable[..., Any]:
         """Call under the ceiling. A class is made into its one instance."""

@@ -48,7 +48,7 @@ def calls_in(job: Job) -> list[FunctionCall]:
 
 class Inputs:
     def __init__(self, functions: Functions, grant: Grant) -> None:
-        self._functions, self._grant = functions, grant
+        self._functions, self.grant = functions, grant
         self._sources: list[ArrowSource] = []
         self._stored: list[ArrowSource] = []
         self.profiler = Profiler(is_on=False)
@@ -72,7 +72,7 @@ class Inputs:
 
     @contextlib.contextmanager
     def files(self, connection: _Connection, inputs: Mapping[str, Input], job: Job) -> Iterator[None]:
-        grant = self._grant
+        grant = self.grant
         with contextlib.ExitStack() as undo:
             for name, source in inputs.items():
                 if isinstance(source, TextInput):

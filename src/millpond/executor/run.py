@@ -1,12 +1,14 @@
 """One attempt, from its grant to its outcome."""
 
 import contextlib
+import functools
 import gc
 import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -23,6 +25,10 @@ from millpond.sizes import MiB
 from millpond.storage import stamps
 from millpond.storage.scratch import sync_tree
 from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, ToArrow, ToShard, ToTask, ToValue
+from millpond.tasks.dispatch import Dispatch
+
+if TYPE_CHECKING:
+    from millpond.executor.visits import Visits
 
 # Below this, returning freed memory after a task is not worth its milliseconds.
 _RESTING_BYTES = 44 * MiB
@@ -34,19 +40,30 @@ class Executor:
         self._kernel = Kernel(self._functions.for_sql)
         self._started_bytes = 0
 
+    @functools.cached_property
+    def _visits(self) -> "Visits":
+        from millpond.executor.visits import Visits
+
+        return Visits(self._functions)
+
     def run(self, payload: bytes, grant: Grant) -> Reply:
-        functions, job, is_sound = self._functions, None, True
+        functions, job, sent, is_sound = self._functions, None, None, True
         inputs = Inputs(functions, grant)
         outcome: Result | Failure
         try:
-            job = pickle.loads(payload)
+            sent = pickle.loads(payload)
+            job = pickle.loads(sent.payload) if isinstance(sent, Dispatch) else sent
             inputs.profiler = Profiler(is_on=job.profiles)
-            outcome = self._attempt(job, grant, inputs)
+            if isinstance(sent, Dispatch):
+                outcome = self._visits.run(sent, job, grant, functools.partial(self._attempt, inputs=inputs))
+            else:
+                outcome = self._attempt(job, grant, inputs)
         except Exception as error:
             outcome = functions.failure or classify(inputs.error or error)
             broken = isinstance(error, duckdb.FatalException | duckdb.InternalException)
             is_sound = not broken and outcome.cause in (Cause.QUERY, Cause.LOST)
             outcome = with_file_names(outcome, job) if job and outcome.exception is None else outcome
+            outcome = self._visits.told(outcome, sent.home) if isinstance(sent, Dispatch) else outcome
         measured = replace(inputs.measured(), functions=tuple(functions.rows), profile=inputs.profiler.profile())
         del inputs
         if job and job.needs_python:
@@ -71,6 +88,7 @@ class Executor:
         codes = [call.code for call in calls] + [function.code for function in job.environment.functions]
         self._functions.begin([job.output.code, *codes] if isinstance(job.output, ToValue | ToTask) else codes)
         pin(grant.cores)
+        inputs.grant = grant
         if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
             import_module("millpond.storage.shards" if isinstance(job.output, ToShard) else "pyarrow")
         if job.needs_python:
@@ -84,6 +102,9 @@ class Executor:
             )
         self._functions.ceiling = grant.ceiling
         kernel.adopt(job.environment)
+        if libraries := kernel.mount(job, grant):  # fsspec and botocore, loaded before the ceiling
+            self._started_bytes = max(self._started_bytes, EXECUTOR_BYTES + libraries)
+            grant = replace(grant, memory=max(grant.memory - libraries, grant.memory // 2))
         kernel.limit(_limits(job, grant, shares=bool(calls) or isinstance(job.output, ToTask)))
         kernel.tune({**job.tuning, **_input_tuning(job)} if calls else _tuning(job))
         stamps.verify(job.stamps)

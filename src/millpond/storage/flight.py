@@ -28,6 +28,10 @@ _BYTES = pa.schema([pa.field("bytes", pa.uint8(), nullable=False)])
 _MOST_PEERS = 64
 
 
+class Unreachable(ConnectionError):
+    pass
+
+
 class _Guard(flight.ServerMiddlewareFactory):  # type: ignore[misc]
     def __init__(self, token: str) -> None:
         self._token = token.encode()
@@ -78,7 +82,7 @@ class FileServer(flight.FlightServerBase):  # type: ignore[misc]
 
 
 class Peer:
-    """Raises `ConnectionError` if the server does not answer, and another `OSError` if it cannot do what is asked."""
+    """Raises `Unreachable` if the server does not answer, and another `OSError` if it cannot do what is asked."""
 
     def __init__(self, address: str, token: str) -> None:
         self.address = address
@@ -121,7 +125,7 @@ class Peer:
             raise OSError(int(number), f"{text} on {self.address}") from None
         except flight.FlightError as error:
             _peers.clear()  # a channel that has failed waits a while before it tries again
-            raise ConnectionError(f"{self.address} does not answer ({type(error).__name__})") from None
+            raise Unreachable(f"{self.address} does not answer ({type(error).__name__})") from None
 
 
 _peers: dict[tuple[str, str], Peer] = {}

@@ -128,3 +128,5 @@ class Grant:
     #: The user's limits: the cores to run on, and the most bytes that the task may add to its process.
     cores: tuple[int, ...] = ()
     most_bytes: int | None = None
+    #: Opens the other workers' shards.
+    token: str = field(default="", repr=False)

@@ -116,5 +116,19 @@ class Holdings:
     shards: tuple[tuple[str, int, bool], ...]
 
 
-Order = Run | Stop | Drop | Describe | Fetch
+@dataclass(frozen=True)
+class Keep:
+    """Take a file that has been put into the worker's folder for one of its shards."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class Crowded:
+    """Other programs have taken this much of the worker's limit."""
+
+    size: int
+
+
+Order = Run | Stop | Drop | Describe | Fetch | Keep | Crowded
 Report = Ended | Usage | Holdings | Fetched

@@ -1,0 +1,82 @@
+"""What passes between a session, the hub and the nodes, beside the scheduler's own messages."""
+
+import functools
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64
+
+import millpond
+from millpond.config import Config
+from millpond.tasks.dispatch import Home
+
+#: A client's numbers become unique on the cluster by adding its own number times this.
+STRIDE = 10**9
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a client asks of the workers."""
+
+    #: Its arguments, which override a node's own configuration.
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    #: From its file and variables. They serve only where a node has no word on the matter, and no file.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Hello:
+    client: int
+    settings: Settings
+    home: Home
+    #: The session's own prefix in an object store, if shuffle data goes there.
+    shuffle_url: str | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker, with the settings in force on its node."""
+
+    name: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class Members:
+    """Sent to every client whenever the workers change."""
+
+    workers: Mapping[int, Member]
+    #: With the nodes whose workers have left for lack of work.
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning for the user."""
+
+    text: str
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """What must agree everywhere. Two builds of one release need not, so Millpond's includes a digest of its code."""
+    digest = xxh3_64()
+    for path in sorted(Path(millpond.__path__[0]).rglob("*.py")):
+        digest.update(path.read_bytes())
+    return {
+        "Millpond": f"{metadata.version('millpond')} (build {digest.hexdigest()[:8]})",
+        "DuckDB": metadata.version("duckdb"),
+        "pyarrow": metadata.version("pyarrow").partition(".")[0],
+        "Python": ".".join(platform.python_version_tuple()[:2]),
+    }
+
+
+def mismatch(theirs: Mapping[str, str], they: str, we: str) -> str | None:
+    differing = [name for name, version in versions().items() if theirs.get(name) != version]
+    words = (f"{they} has {name} {theirs.get(name)}, and {we} has {versions()[name]}" for name in differing)
+    return f"mismatched versions: {'; '.join(words)}" if differing else None
