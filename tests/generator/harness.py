@@ -28,7 +28,7 @@ class Harness(contextlib.AbstractContextManager):
         )
         self.session.sql(script)
         self._faults = []
-        self._scheduler = self.session._connection.runtime._scheduler
+        self._scheduler = self.session._connection.runtime._link._scheduler
         self._handle, self._scheduler.handle = self._scheduler.handle, self._meddle
 
     def __exit__(self, *_):

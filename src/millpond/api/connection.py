@@ -21,7 +21,7 @@ class Connection:
         draws = progress and sys.stderr is not None and sys.stderr.isatty()
         self.progress = Progress(self.statistics, runtime.config.memory_limit, draws=draws)
         self.monitor = Monitor(runtime)
-        runtime.observers += [self.statistics.observe, self.progress.observe, self.monitor.history.observe]
+        runtime.observers += [self.statistics.observe, self.progress.observe, self.monitor.observe]
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from millpond.cluster.runtime import Runtime
 from millpond.dashboard.history import History
 from millpond.errors import CancelledError, ConfigError, MillpondError
+from millpond.events import Event
 
 if TYPE_CHECKING:
     from millpond.dashboard.server import Server
@@ -29,6 +30,10 @@ class Monitor:
         self._survey: Future[int] | None = None
         self._watchers = 0
         self._is_closed = False
+
+    def observe(self, event: Event) -> None:
+        self.history.config = self._runtime.config  # a cluster's changes with its workers
+        self.history.observe(event)
 
     def link(self) -> str:
         from millpond.dashboard.server import Server

@@ -1,5 +1,7 @@
 """Users' functions on their way to executors."""
 
+import contextlib
+import filecmp
 import functools
 import hashlib
 import inspect
@@ -12,6 +14,7 @@ import sys
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -20,8 +23,9 @@ from xxhash import xxh3_128
 from millpond.engine.fingerprint import fingerprint, is_cached
 from millpond.engine.state import State
 from millpond.errors import QueryError
-from millpond.modules import cached
+from millpond.modules import cached, own_modules
 from millpond.tasks import Code
+from millpond.tasks.dispatch import MODULES
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,8 @@ def ship(
         raise QueryError(f"the function {name_of(function)} is async; call it through asyncio.run in a plain one")
     contents, name = (function, tuple(arguments), dict(keywords or {})), name or name_of(function)
     folder = state.runtime.scratch.new_folder("code")
+    if state.runtime.is_cluster:
+        _copy_own_modules(state.runtime.scratch.path / MODULES)
     try:
         with open(folder / "pickle", "wb") as file:
             pickle.dump([os.path.abspath(entry) for entry in sys.path], file)
@@ -78,6 +84,17 @@ def ship(
     shipped = Shipped(Code(name, str(folder / "pickle"), fingerprint(contents) if state.resume else content, content))
     state.runtime.scratch.tie(folder, shipped)
     return shipped
+
+
+def _copy_own_modules(folder: Path) -> None:
+    """For nodes that do not have the user's files."""
+    for name, path in own_modules().items():
+        parts = name.split(".") + ["__init__"] * path.endswith("__init__.py")
+        copy = folder.joinpath(*parts).with_suffix(".py")
+        with contextlib.suppress(FileNotFoundError):  # deleted since it was imported
+            if name != "__main__" and not (copy.exists() and filecmp.cmp(path, copy)):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(path, copy)
 
 
 def name_of(function: Any) -> str:

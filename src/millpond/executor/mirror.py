@@ -38,6 +38,9 @@ class Mirror:
         try:
             (place / self._home.name).mkdir(parents=True, exist_ok=True)
             self._home.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for old in self._home.parent.glob(f"{self._home.name.rpartition('-')[0]}-*"):
+                if old.is_symlink() and not old.exists():  # its worker is gone
+                    old.unlink(missing_ok=True)
             link = self._home.with_name(f".{self._home.name}.{os.getpid()}")
             link.symlink_to(place / self._home.name)
             link.replace(self._home)

@@ -18,7 +18,7 @@ from millpond.worker.cgroups import Subgroups
 from millpond.worker.child import Attempt, Child
 from millpond.worker.cores import Cores
 from millpond.worker.ladder import Ladder
-from millpond.worker.messages import Describe, Drop, Ended, Holdings, Order, Run, Start, Stop, Usage
+from millpond.worker.messages import Crowded, Describe, Drop, Ended, Holdings, Keep, Order, Run, Start, Stop, Usage
 from millpond.worker.store import Store, shared_path
 
 _BUSY_SECONDS = 0.02
@@ -49,7 +49,7 @@ class Worker:
         self._numbers = itertools.count()
         self._children: list[Child] = []
         self._waiting: deque[Run] = deque()
-        self._client_share = self._fixed = self._used = self._peak = self._spilled = 0
+        self._client_share = self._crowded = self._fixed = self._used = self._peak = self._spilled = 0
         self._measured = self._reported = 0.0
         self._limit, self._reported_data = start.config.worker_limit, (0, 0)
 
@@ -97,6 +97,10 @@ class Worker:
                 self._waiting.append(order)
             case Drop():
                 self._store.drop(order.path)
+            case Keep():
+                self._store.accept(order.path, None)
+            case Crowded():
+                self._crowded = order.size
             case Describe():
                 self._client.send(Holdings(order.survey, self._limit, self._measure(), self._store.listing()))
             case Stop():
@@ -231,7 +235,7 @@ class Worker:
     def _measure(self) -> int:
         client = anonymous_bytes(self._parent) if self._config.covers_client else self._config.client_bytes
         self._client_share = client // self._config.workers
-        self._fixed = anonymous_bytes(self._self) + self._client_share
+        self._fixed = anonymous_bytes(self._self) + self._client_share + self._crowded
         self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
         self._peak, self._measured = max(self._peak, self._used), time.monotonic()
         return self._used

@@ -13,13 +13,11 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from millpond.cluster.ray.hub import Hub
-from millpond.cluster.ray.protocol import mismatch
+from millpond.cluster.ray.protocol import START_SECONDS, last_line, mismatch
 from millpond.config import Config
 from millpond.errors import ConfigError
 
 HUB_NAME = "scheduler"
-#: For a process to start on a busy machine.
-START_SECONDS = 90
 _HEAD = "node:__internal_head__"
 _MOST_CALLS = 10_000
 
@@ -76,7 +74,7 @@ def find_hub(cluster_id: str) -> Any:
         try:
             versions, clients = ray.get(hub.about.remote(), timeout=START_SECONDS)
         except RayError as error:
-            problem = f"its scheduler did not start: {str(error).strip().splitlines()[-1]}"
+            problem = f"its scheduler did not start: {last_line(error)}"
             if not isinstance(error, RayActorError):
                 break
         else:

@@ -2,6 +2,7 @@
 
 import functools
 import platform
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -16,6 +17,8 @@ from millpond.tasks.dispatch import Home
 
 #: A client's numbers become unique on the cluster by adding its own number times this.
 STRIDE = 10**9
+#: For a process to start on a busy machine.
+START_SECONDS = 90
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Settings:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     #: From its file and variables. They serve only where a node has no word on the matter, and no file.
     defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def merged(self) -> dict[str, Any]:
+        return {**self.defaults, **self.arguments}
 
 
 @dataclass(frozen=True)
@@ -80,3 +87,9 @@ def mismatch(theirs: Mapping[str, str], they: str, we: str) -> str | None:
     differing = [name for name, version in versions().items() if theirs.get(name) != version]
     words = (f"{they} has {name} {theirs.get(name)}, and {we} has {versions()[name]}" for name in differing)
     return f"mismatched versions: {'; '.join(words)}" if differing else None
+
+
+def last_line(error: BaseException) -> str:
+    """Ray's errors begin with its own stack, and end with the cause."""
+    causes = [line for line in str(error).splitlines() if re.match(r"\w+(Error|Exception): ", line)]
+    return (causes or str(error).strip().splitlines() or ["no answer"])[-1]

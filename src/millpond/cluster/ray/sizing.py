@@ -1,7 +1,6 @@
 """A worker's size, from its node: what Ray's processes hold is left to them, and Ray's memory monitor is never met."""
 
 import contextlib
-import json
 import math
 import os
 import time
@@ -82,7 +81,7 @@ class Room:
         return [each.pid for each in processes if any(str(logs) in word for word in each.info["cmdline"] or ())]
 
     def _monitor_share(self) -> float:
-        cluster = json.loads(state.state._connect_and_get_accessor().get_system_config() or "{}")
+        cluster = state.state.get_system_config()
 
         def setting(name: str, default: float) -> float:
             return float(cluster.get(name, os.environ.get(f"RAY_{name}", default)))
