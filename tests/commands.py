@@ -57,7 +57,9 @@ def processes(session, kind):
     """A session's own "worker" or "executor" processes."""
     found = []
     with contextlib.suppress(psutil.Error, RuntimeError):
-        workers = [psutil.Process(worker._process.pid) for worker in session._connection.runtime._link._workers.values()]
+        workers = [
+            psutil.Process(worker._process.pid) for worker in session._connection.runtime._link._workers.values()
+        ]
         found = workers if kind == "worker" else [child for worker in workers for child in worker.children()]
     return found
 

@@ -64,7 +64,9 @@ def test_tables_views_and_transactions(join):
         CREATE MACRO twice(x) AS 2 * x; CREATE VIEW v AS SELECT k, twice(i) AS i FROM t;
         ATTACH ':memory:' AS other; CREATE TABLE other.u AS FROM v WHERE k > 4
     """
-    assert_same(session, "SELECT k, median(v.i), count(u.i) FROM v LEFT JOIN other.u USING (k, i) GROUP BY k", setup=setup)
+    assert_same(
+        session, "SELECT k, median(v.i), count(u.i) FROM v LEFT JOIN other.u USING (k, i) GROUP BY k", setup=setup
+    )
     assert session.sql("DELETE FROM t WHERE i < 0 RETURNING i").to_arrow().num_rows == 9
 
 
@@ -116,22 +118,42 @@ def test_an_input_that_only_the_client_has_says_so(join, cluster):
 def test_the_clients_time_zone_holds_on_every_node(join, monkeypatch):
     script = "import sys, millpond as mp; print(mp.Session(address=sys.argv[1], memory_limit='1GiB', scratch=sys.argv[2]).sql(\"SELECT hour(TIMESTAMPTZ '2020-01-01 00:00:00+00')\").to_arrow()[0][0])"
     config = join()._connection.runtime.config
-    said = subprocess.check_output([sys.executable, "-c", script, config.address, config.scratch], env={**os.environ, "TZ": "Asia/Tokyo"}, text=True)
+    said = subprocess.check_output(
+        [sys.executable, "-c", script, config.address, config.scratch],
+        env={**os.environ, "TZ": "Asia/Tokyo"},
+        text=True,
+    )
     assert said == "9\n"
 
 
 def test_the_command_line_the_report_and_the_dashboard(join, cluster):
-    command = [*MILLPOND, "sql", "SELECT sum(column0) AS s FROM read_csv('/dev/stdin', header = false)", "--format", "csv", "--address", cluster.address, "--memory", "1GiB", "--scratch", cluster.private / "scratch", "--report", "r.html", "--stats", "s.json"]
+    command = [
+        *MILLPOND,
+        "sql",
+        "SELECT sum(column0) AS s FROM read_csv('/dev/stdin', header = false)",
+        "--format",
+        "csv",
+        "--address",
+        cluster.address,
+        "--memory",
+        "1GiB",
+        "--scratch",
+        cluster.private / "scratch",
+        "--report",
+        "r.html",
+        "--stats",
+        "s.json",
+    ]
     done = subprocess.run(command, input="1\n2\n39\n", capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "s\n42\n", "")
     assert json.loads(Path("s.json").read_text())["tasks"] >= 1
     assert Path("r.html").stat().st_size > 10_000
     session = join(partitions=4)
     link = session.dashboard_link
-    with session.get_task_stream() as stream:
-        assert_same(session, SHUFFLED)
-    assert len(stream.data) == 8
-    assert all(abs(task["start"] - time.time()) < 120 for task in stream.data)
+    assert_same(session, SHUFFLED)
+    tasks = session.get_task_stream()
+    assert (len(tasks), len({task["worker"] for task in tasks})) == (8, 2)
+    assert all(abs(task["start"] - time.time()) < 120 for task in tasks)
     with urllib.request.urlopen(link.replace("/?", "/health?")) as answer:
         assert json.load(answer) == {"status": "ok", "workers": 2}
 
@@ -187,12 +209,25 @@ def test_shards_are_served_only_with_the_token_and_only_from_scratch(tmp_path):
             peer.upload(tmp_path / "secret", "planted")
 
 
-@pytest.mark.parametrize(("address", "words"), [("127.0.0.1:1", "cannot reach Ray at 127.0.0.1:1: Connection refused"), ("nowhere", "HOST:PORT"), ("silent", "did not take this client within 2 s")])
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [
+        ("127.0.0.1:1", "cannot reach Ray at 127.0.0.1:1: Connection refused"),
+        ("nowhere", "HOST:PORT"),
+        ("silent", "did not take this client within 2 s"),
+    ],
+)
 def test_an_unreachable_address_is_a_prompt_error(cluster, address, words):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = address.replace("silent", f"127.0.0.1:{silent.getsockname()[1]}")
         command = [*MILLPOND, "sql", "SELECT 1", "--address", address, "--scratch", "scratch"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60, env={**os.environ, "MILLPOND_CLUSTER_CONNECT_SECONDS": "2"})
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            timeout=60,
+            env={**os.environ, "MILLPOND_CLUSTER_CONNECT_SECONDS": "2"},
+        )
     assert (done.returncode, words in done.stderr, done.stderr.count("\n")) == (2, True, 1), done.stderr
     assert os.listdir("scratch") == []
 
@@ -202,5 +237,7 @@ def test_mismatched_versions_are_named(join, tmp_path, monkeypatch):
     (other := tmp_path / "duckdb-2.0.0.dist-info").mkdir()
     (other / "METADATA").write_text("Name: duckdb\nVersion: 2.0.0\n")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(mp.ConfigError, match=r"mismatched versions: its scheduler has DuckDB 2\.\S+, and this client has 2\.0\.0"):
+    with pytest.raises(
+        mp.ConfigError, match=r"mismatched versions: its scheduler has DuckDB 2\.\S+, and this client has 2\.0\.0"
+    ):
         join()

@@ -98,7 +98,11 @@ class Node:
 
     def _is_own(self, process):
         """Ray's workers overwrite their variables with their titles, so a parent's count too."""
-        return any(each.environ().get("POND_NODE") == self._marker for each in (process, *process.parents()[:2]) if each.pid > 1)
+        return any(
+            each.environ().get("POND_NODE") == self._marker
+            for each in (process, *process.parents()[:2])
+            if each.pid > 1
+        )
 
     def signal(self, word, number=signal.SIGKILL):
         found = self.processes(word)
@@ -131,7 +135,12 @@ class Cluster:
             folder.mkdir()
         (home / "ray_bootstrap_config.yaml").write_text("cluster_name: test\nprovider: {type: local}\n")
         #: What clients need too.
-        self.variables = {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(self.folder), **dict(environment)}
+        self.variables = {
+            "HOME": str(home),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_TMPDIR": str(self.folder),
+            **dict(environment),
+        }
         own = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "MILLPOND_"))}
         self.environment = {**own, **self.variables, "AWS_EC2_METADATA_DISABLED": "true", "PYTHONUNBUFFERED": "1"}
         settings = json.dumps({**_SYSTEM, **dict(system)})
@@ -140,7 +149,9 @@ class Cluster:
 
     def add_nodes(self, count=1, cpus=1, environment=()):
         self.head.wait()
-        added = [Node(self, [f"--address={self.address}", f"--num-cpus={cpus}"], dict(environment)) for _ in range(count)]
+        added = [
+            Node(self, [f"--address={self.address}", f"--num-cpus={cpus}"], dict(environment)) for _ in range(count)
+        ]
         self.nodes += added
         for node in added:
             node.wait()

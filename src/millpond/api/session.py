@@ -93,8 +93,9 @@ class Session(Readers, Importers, Observing):
 
     @property
     def memory_limit(self) -> int:
-        """The limit in force, in bytes."""
-        return self._connection.runtime.config.memory_limit
+        """The limit in force, in bytes. On a cluster, that of its smallest node."""
+        runtime = self._connection.runtime
+        return runtime.config.worker_limit if runtime.is_cluster else runtime.config.memory_limit
 
     @property
     def job_id(self) -> str | None:

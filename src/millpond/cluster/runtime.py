@@ -4,15 +4,13 @@ import contextlib
 import itertools
 import logging
 import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from millpond.cluster.embedded import Embedded
 from millpond.config import Config
-from millpond.errors import CancelledError, MillpondError
+from millpond.errors import MillpondError
 from millpond.events import Event, TaskEnded
 from millpond.scheduler.messages import (
     Drained,
@@ -28,10 +26,7 @@ from millpond.scheduler.messages import (
     Survey,
     Surveyed,
     Task,
-    WorkerJoined,
-    WorkerLeft,
 )
-from millpond.scheduler.state import Scheduler
 from millpond.storage.journal import Journal
 from millpond.storage.scratch import Scratch
 from millpond.tasks import Failure, Result

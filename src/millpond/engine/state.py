@@ -10,6 +10,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import duckdb
+
 from millpond.cluster.runtime import Runtime
 from millpond.engine.execution import Confinement, Execution
 from millpond.engine.locks import ReadWriteLock
@@ -23,6 +25,7 @@ from millpond.plan.operators import Op
 from millpond.plan.sources import ipc
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.registry import Registry
+from millpond.sqltext import literal
 from millpond.storage.stamps import stamp
 from millpond.tasks import (
     Database,
@@ -67,7 +70,7 @@ class State:
         self._database_files = ReadWriteLock()
         # Named as DuckDB's default database is, so that `memory.main.t` means what users expect.
         own = Database("memory", str(runtime.scratch.path / "session.duckdb"))
-        self._environment = Environment("", databases=(own,))
+        self._environment = Environment("", _own_time_zone() if runtime.is_cluster else (), (own,))
         #: Rises with every statement that could change how a query is planned.
         self.version = 0
         #: Those of DuckDB and its loaded extensions.
@@ -145,6 +148,13 @@ class State:
         widths = [fixed_width(type_name) for _, type_name in schema]
         length = (files[0].size / max(1, rows) - sum(w or 0 for w in widths)) / max(1, widths.count(None))
         return Ipc(files, schema, rows * sum(file.size for file in files) / max(1, files[0].size), max(8, length))
+
+
+def _own_time_zone() -> tuple[str, ...]:
+    """Nodes may each have another, and the pieces of one query must agree."""
+    with duckdb.connect(config={"threads": 1}) as connection:
+        ((zone,),) = connection.execute("SELECT current_setting('TimeZone')").fetchall()
+    return (f"SET TimeZone = {literal(zone)}",)
 
 
 def named_arrow_paths(text: str) -> set[str]:

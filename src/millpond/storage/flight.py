@@ -97,7 +97,9 @@ class Peer:
 
     def download(self, path: str, target: str) -> None:
         with open(target, "wb") as file:
-            while file.tell() % CALL_BYTES == 0 and any(map(len, parts := self.read(path, [(file.tell(), CALL_BYTES)]))):
+            while file.tell() % CALL_BYTES == 0 and any(
+                map(len, parts := self.read(path, [(file.tell(), CALL_BYTES)]))
+            ):
                 file.writelines(parts)
 
     def upload(self, source: Path, name: str) -> None:

@@ -66,7 +66,9 @@ class Fleet:
         self._nodes = {node["NodeID"]: node for node in usable if node["NodeID"] not in leaving}
         self._parked &= self._nodes.keys()
         scheduler, given, now = self._scheduler, self.settings.merged, time.monotonic()
-        bounds = {name: given.get(name, getattr(Config, name)) for name in ("min_workers", "max_workers", "idle_seconds")}
+        bounds = {
+            name: given.get(name, getattr(Config, name)) for name in ("min_workers", "max_workers", "idle_seconds")
+        }
         demand = max(at_least, scheduler.demand())
         plan = scaling.decide(demand, scheduler.held_bytes(), scheduler.idle_since(), **bounds, now=now)
         for seat in list(self.seats.values()):

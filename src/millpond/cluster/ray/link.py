@@ -114,7 +114,9 @@ class Link:
             batch = self._channel.recv()
         except (EOFError, OSError):
             said = " ".join(self._log.read_text(errors="replace").strip().splitlines()[-1:])
-            return MillpondError(f"the connection to the cluster at {self._own.address} has ended. {said[:300]}".strip())
+            return MillpondError(
+                f"the connection to the cluster at {self._own.address} has ended. {said[:300]}".strip()
+            )
         for item in batch:
             match item:
                 case MillpondError():
