@@ -138,7 +138,8 @@ class Cluster:
         self.variables = {
             "HOME": str(home),
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_TMPDIR": str(self.folder),
+            "RAY_AUTH_TOKEN": os.urandom(16).hex(),
+            "RAY_TMPDIR": str(self.private),
             **dict(environment),
         }
         own = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "MILLPOND_"))}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from millpond.errors import MillpondError
+from millpond.terminal import printable
 
 if TYPE_CHECKING:  # the grammar is read before the workers start, and must not wait for DuckDB
     from millpond.api.connection import Connection
@@ -55,6 +56,6 @@ def _analysed(connection: "Connection") -> Iterator[None]:
             yield
         except MillpondError:
             if history.stages:
-                print(analysis(history))
+                print(printable(analysis(history), keep="\n"))
             raise
-        print(analysis(history))
+        print(printable(analysis(history), keep="\n"))

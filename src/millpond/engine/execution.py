@@ -18,6 +18,7 @@ from millpond.scheduler.messages import Task
 from millpond.sizes import MiB, format_size
 from millpond.storage import remote
 from millpond.tasks import Cause, Failure, FileStamp, Job, Limits, Result, ToShard
+from millpond.terminal import printable
 
 _SHOWN_CHARACTERS = 2000
 # Reserved beside a limit of the user's, for the executor's interpreter and libraries.
@@ -201,7 +202,7 @@ def error_for(
     need: float = 0,
     limits: Limits | None = None,
 ) -> MillpondError:
-    failure = replace(failure, message=remote.redacted(failure.message))
+    failure = replace(failure, message=printable(remote.redacted(failure.message), keep="\n\t"))
     match failure.cause:
         case Cause.MEMORY if limits:
             allowed = format_size(limits.memory or config.share_of(limits.cpus))

@@ -5,6 +5,7 @@ Every call is short and has a deadline, so that a machine that is cut off is not
 
 import contextlib
 import hmac
+import itertools
 import json
 import os
 import threading
@@ -97,10 +98,10 @@ class Peer:
 
     def download(self, path: str, target: str) -> None:
         with open(target, "wb") as file:
-            while file.tell() % CALL_BYTES == 0 and any(
-                map(len, parts := self.read(path, [(file.tell(), CALL_BYTES)]))
-            ):
-                file.writelines(parts)
+            for offset in itertools.count(0, CALL_BYTES):
+                file.writelines(self.read(path, [(offset, CALL_BYTES)]))
+                if file.tell() < offset + CALL_BYTES:
+                    return
 
     def upload(self, source: Path, name: str) -> None:
         status = source.stat()

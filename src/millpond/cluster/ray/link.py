@@ -113,10 +113,8 @@ class Link:
         try:
             batch = self._channel.recv()
         except (EOFError, OSError):
-            said = " ".join(self._log.read_text(errors="replace").strip().splitlines()[-1:])
-            return MillpondError(
-                f"the connection to the cluster at {self._own.address} has ended. {said[:300]}".strip()
-            )
+            said = "".join(self._log.read_text(errors="replace").strip().splitlines()[-1:])[:300] or "its driver died"
+            return MillpondError(f"the connection to the cluster at {self._own.address} has ended: {said}")
         for item in batch:
             match item:
                 case MillpondError():

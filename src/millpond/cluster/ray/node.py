@@ -93,9 +93,8 @@ class Node:
             self._worker.send(order)
 
     def _here(self, location: str) -> str:
-        return (
-            location.removeprefix(self._server.address) if location.startswith(f"{self._server.address}/") else location
-        )
+        address = self._server.address
+        return location.removeprefix(address) if location.startswith(f"{address}/") else location
 
     def _published(self, message: Message) -> Message:
         match message:
