@@ -12,7 +12,7 @@ from millpond.events import TaskEnded
 _OTHER_CLIENT = """
 import sys, millpond as mp
 session = mp.Session(address=sys.argv[1], memory_limit="1GiB", scratch=sys.argv[2])
-kept = session.range(200_000, partitions=4).persist()
+kept = session.range(200_000).repartition(4, by_rows=True).persist()
 mp.wait(kept)
 print(flush=True)
 session.sql("SELECT sum(hash(i)) FROM range(1000000000000) r(i)").to_arrow()

@@ -43,7 +43,7 @@ def test_a_lost_worker_costs_only_its_data(join, cluster, shuffle_paths, place):
 
 def test_a_node_that_is_cut_off_is_given_up_and_one_that_joins_gets_work(join, cluster):
     session, node = join(partitions=8), cluster.nodes[0]
-    kept = session.range(100_000, partitions=4).persist()
+    kept = session.range(100_000).repartition(4, by_rows=True).persist()
     mp.wait(kept)
     with after(session, 9, node.cut_off):
         assert_same(session, SHUFFLED)
@@ -60,7 +60,7 @@ def test_a_node_that_is_cut_off_is_given_up_and_one_that_joins_gets_work(join, c
         time.sleep(0 if flag.exists() else 1)
         return table
 
-    frame = session.range(100, partitions=100).map_batches(slow_until_flagged).persist()
+    frame = session.range(100).repartition(100, by_rows=True).map_batches(slow_until_flagged).persist()
     cluster.add_nodes()
     wait_until(lambda: len({task["worker"] for task in session.get_task_stream()[before:]}) == 2)
     flag.touch()

@@ -41,7 +41,7 @@ def test_an_idle_worker_drains_and_leaves_and_waiting_work_brings_it_back(join, 
     assert session.sql("FROM t ORDER BY i", t=kept).to_arrow() == rows  # made again, they would differ
     wait_until(lambda: sum(bool(node.processes("ray::Node")) for node in cluster.nodes) == 1)
     assert requested(cluster) == 1
-    frame = session.range(100, partitions=100).map_batches(slow_until_flagged).persist()
+    frame = session.range(100).repartition(100, by_rows=True).map_batches(slow_until_flagged).persist()
     wait_until(lambda: len(session.memory()) == 2)
     assert requested(cluster) == 5
     flag.touch()

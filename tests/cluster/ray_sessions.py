@@ -45,7 +45,7 @@ def test_shuffle_data_lies_where_it_is_told_and_is_deleted(join, shuffle_paths, 
 
     session = join(partitions=4, shuffle_path=shuffle_paths[place])
     assert_same(session, SHUFFLED)
-    kept = session.range(100_000, partitions=4).persist()
+    kept = session.range(100_000).repartition(4, by_rows=True).persist()
     mp.wait(kept)
     on_workers = sum(held["pieces"] for held in session.memory().values())
     assert (on_workers > 0) == (place == "workers")
@@ -164,7 +164,7 @@ def test_a_short_query_does_not_wait_for_another_clients_long_one(join):
         return table
 
     busy, brief = join(), join()
-    frame = busy.range(200, partitions=200).map_batches(slowly).persist()
+    frame = busy.range(200).repartition(200, by_rows=True).map_batches(slowly).persist()
     wait_until(lambda: busy.stats()["tasks"] >= 2)
     assert_same(brief, "SELECT count(*) FROM range(1000)")
     assert busy.stats()["tasks"] < 50
