@@ -4,7 +4,7 @@ DATA ?= $(or $(TMPDIR),/var/tmp)/millpond-data
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint test-root test-shared test-generated bench
+.PHONY: demo test lint test-root test-cluster test-deploy test-install test-vm test-shared test-generated bench
 
 demo: .venv/base
 	$(BIN)/millpond demo
@@ -21,6 +21,22 @@ lint: .venv/dev
 # Needs root, to mount a tiny filesystem in a namespace of its own.
 test-root: .venv/dev
 	unshare --mount $(BIN)/pytest tests/root/full_disk.py
+
+# Needs root, iproute2 and SeaweedFS's `weed`, and the shared TPC-H queries.
+test-cluster: .venv/dev $(DATA)/tpch1
+	SHARED=$(abspath $(SHARED)) TPCH=$(DATA)/tpch1 tests/cluster/run $(BIN)/pytest --timeout 300 tests/cluster/s3_*.py tests/cluster/ray_*.py
+
+# Needs root, iproute2, openssl, helm, kube-apiserver and etcd, and the shared RayCluster definition.
+test-deploy: .venv/dev
+	SHARED=$(SHARED) $(BIN)/pytest tests/deploy/chart.py
+
+# Installs a wheel and a git URL, each into a clean environment outside the checkout.
+test-install: .venv/dev
+	$(BIN)/pytest -n 2 tests/install/clean.py
+
+# Needs qemu-system-x86, busybox-static, e2fsprogs and systemd from Debian. The guest is emulated, so it takes minutes.
+test-vm: .venv/dev .venv/kernel
+	VM_KERNEL=$(CURDIR)/.venv/kernel $(BIN)/pytest tests/vm/cgroups.py
 
 # Needs the shared workloads and their checker.
 test-shared: .venv/dev $(DATA)/tpch0.1
@@ -45,6 +61,12 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
 $(DATA)/tpch%: | .venv/dev
 	rm -rf $@.partial
 	$(BIN)/tpchgen-cli parquet -s $* $(if $(filter 10,$*),--parts 10) --output-dir=$@.partial
+	mv $@.partial $@
+
+.venv/kernel: | .venv/base
+	rm -rf $@.partial && mkdir $@.partial
+	cd $@.partial && apt-get download $$(apt-cache depends linux-image-amd64 | awk '/Depends/ {print $$2; exit}')
+	dpkg-deb -x $@.partial/*.deb $@.partial && rm $@.partial/*.deb
 	mv $@.partial $@
 
 .venv/base: pyproject.toml

@@ -24,12 +24,12 @@ HEAD_IP = "10.77.0.1"
 _BRIDGE = "pond"
 _RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 _numbers = itertools.count(2)
-# A lost node is noticed in some six seconds, and not in Ray's usual thirty.
+# A lost node is noticed in some ten seconds, and not in Ray's usual minute.
 _SYSTEM = {
-    "health_check_initial_delay_ms": 0,
+    "health_check_initial_delay_ms": 20_000,
     "health_check_period_ms": 500,
-    "health_check_timeout_ms": 1000,
-    "health_check_failure_threshold": 6,
+    "health_check_timeout_ms": 3000,
+    "health_check_failure_threshold": 3,
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,
@@ -69,6 +69,7 @@ class Node:
                 stdin=subprocess.PIPE,
                 stdout=log if is_head else subprocess.PIPE,
                 stderr=log,
+                start_new_session=True,
             )
         if not is_head:
             self._connect(cluster.private)

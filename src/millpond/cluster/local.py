@@ -14,6 +14,7 @@ from millpond.config import Config
 from millpond.processes import spawn
 from millpond.scheduler.messages import Message, WorkerLeft, WorkerSaid
 from millpond.storage.scratch import Scratch
+from millpond.worker import cgroups
 from millpond.worker.messages import Order, Start
 
 
@@ -22,6 +23,7 @@ class LocalWorker:
         self, number: int, slot: int, config: Config, scratch: Scratch, post: Callable[[Message], None]
     ) -> None:
         self._number, self.slot, self._post = number, slot, post
+        self._cgroup = config.cgroup
         self.folder = scratch.new_folder("worker")
         self._process, self._channel = spawn("millpond.worker", {})
         self.has_spoken = False
@@ -60,6 +62,7 @@ class LocalWorker:
         self._channel.close()
         for child in children:
             _await_death(child)
+        cgroups.tidy(self._cgroup)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
