@@ -15,6 +15,7 @@ from millpond.tasks import (
     Input,
     Job,
     Output,
+    RunsInput,
     ShardInput,
     ToArrow,
     ToFiles,
@@ -82,6 +83,8 @@ class _Describer:
     def _input(self, source: Input) -> object:
         if isinstance(source, FunctionInput):
             return _call(source.call), self.query(source.sql, source.inputs)
+        if isinstance(source, RunsInput):
+            return source.keys, self.query(source.sql, source.inputs)
         if isinstance(source, ShardInput):
             segments = [(self._shards[s.shard], s.ordinal, s.buckets, s.start, s.stop) for s in source.segments]
             return segments, [(index, self._name(name)) for index, name in source.columns], bool(source.position)

@@ -21,6 +21,7 @@ from millpond.tasks import (
     Input,
     Job,
     Measurements,
+    RunsInput,
     ShardInput,
     Stream,
     TaskError,
@@ -82,7 +83,7 @@ class Inputs:
                     copy_range(source, path)
                     _execute(connection, f"SET VARIABLE {identifier(name)} = {literal(path)}")
                     undo.callback(_execute, connection, f"RESET VARIABLE {identifier(name)}")
-                elif not isinstance(source, FunctionInput):
+                elif not isinstance(source, FunctionInput | RunsInput):
                     from millpond.executor.arrow_inputs import arrow_source
 
                     self._register(connection, name, arrow_source(source, grant, job.input_rows), undo)
@@ -97,11 +98,17 @@ class Inputs:
                 if isinstance(source, FunctionInput):
                     from millpond.executor.python import function_source, result_schema
 
-                    cursor = undo.enter_context(connection.cursor())
+                    cursor = _cursor(connection, job, undo)
                     schema = result_schema(cursor, source.call)
                     reader = self._opened(cursor, source, job, undo)
                     rows = function_source(self._functions, source.call, reader, schema, job.input_rows)
                     self._register(connection, name, rows, undo)
+                elif isinstance(source, RunsInput):
+                    from millpond.executor.runs import plain_arrow, runs_source
+
+                    with plain_arrow(connection):
+                        reader = self._opened(_cursor(connection, job, undo), source, job, undo)
+                    self._register(connection, name, runs_source(reader, source.keys), undo)
             yield
 
     @contextlib.contextmanager
@@ -109,10 +116,10 @@ class Inputs:
         """The inputs of a node's task."""
         with contextlib.ExitStack() as undo:
             queries = job.output.queries if isinstance(job.output, ToTask) else ()
-            yield [self._opened(undo.enter_context(connection.cursor()), query, job, undo) for query in queries]
+            yield [self._opened(_cursor(connection, job, undo), query, job, undo) for query in queries]
 
     def _opened(
-        self, cursor: _Connection, query: FunctionInput | Stream, job: Job, undo: contextlib.ExitStack
+        self, cursor: _Connection, query: FunctionInput | RunsInput | Stream, job: Job, undo: contextlib.ExitStack
     ) -> "pa.RecordBatchReader":
         undo.enter_context(self.files(cursor, query.inputs, job))
         undo.enter_context(self.functions(cursor, query.inputs, job))
@@ -125,6 +132,18 @@ class Inputs:
         self._sources.append(source)
         connection.register(name, source)
         undo.callback(connection.unregister, name)
+
+
+def _cursor(connection: _Connection, job: Job, undo: contextlib.ExitStack) -> _Connection:
+    """Another connection to the same database. Some settings, the time zone among them, belong to a connection."""
+    cursor = undo.enter_context(connection.cursor())
+    if job.environment.settings:
+        listing = "SELECT name, value FROM system.main.duckdb_settings() WHERE value IS NOT NULL"
+        wanted, found = (dict(each.execute(listing).fetchall()) for each in (connection, cursor))
+        for name, value in wanted.items():
+            if found.get(name) != value and "profil" not in name:
+                _execute(cursor, f"SET {identifier(name)} = {literal(value)}")
+    return cursor
 
 
 def _execute(connection: _Connection, sql: str) -> None:

@@ -24,7 +24,7 @@ from millpond.executor.profile import Profiler
 from millpond.sizes import MiB
 from millpond.storage import stamps
 from millpond.storage.scratch import sync_tree
-from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, ToArrow, ToShard, ToTask, ToValue
+from millpond.tasks import Cause, Failure, Grant, Job, Reply, Result, RunsInput, ToArrow, ToShard, ToTask, ToValue
 from millpond.tasks.dispatch import Dispatch
 
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ class Executor:
         inputs.grant = grant
         if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
             import_module("millpond.storage.shards" if isinstance(job.output, ToShard) else "pyarrow")
+        if any(isinstance(source, RunsInput) for source in job.inputs.values()):
+            import_module("millpond.executor.runs")
         if job.needs_python:
             python = import_module("millpond.executor.python")
             python.preload(calls, grant.threads if grant.cores else 1, is_task=isinstance(job.output, ToTask))

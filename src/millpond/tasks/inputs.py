@@ -97,4 +97,14 @@ class FunctionInput:
     batch_rows: int
 
 
-Input = ShardInput | IpcInput | ParquetInput | TextInput | FunctionInput
+@dataclass(frozen=True)
+class RunsInput:
+    """One row for each run of a sorted query's rows that agree in its first `keys` columns; the rest become lists."""
+
+    sql: str
+    inputs: Mapping[str, "Input"]
+    keys: int
+    batch_rows: int
+
+
+Input = ShardInput | IpcInput | ParquetInput | TextInput | FunctionInput | RunsInput
