@@ -11,7 +11,6 @@ from typing import Any
 
 from xxhash import xxh3_64
 
-import millpond
 from millpond.config import Config
 from millpond.tasks.dispatch import Home
 
@@ -73,7 +72,7 @@ class Notice:
 def versions() -> dict[str, str]:
     """What must agree everywhere. Two builds of one release need not, so Millpond's includes a digest of its code."""
     digest = xxh3_64()
-    for path in sorted(Path(millpond.__path__[0]).rglob("*.py")):
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(path.read_bytes())
     return {
         "Millpond": f"{metadata.version('millpond')} (build {digest.hexdigest()[:8]})",
