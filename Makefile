@@ -53,6 +53,8 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.10
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 2
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
+	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10
+	$(BIN)/python benchmarks/simulation.py
 	$(BIN)/python benchmarks/persist.py
 	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders
 	$(BIN)/python benchmarks/dashboard.py

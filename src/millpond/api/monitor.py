@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from millpond.cluster.runtime import Runtime
 from millpond.dashboard.history import History
 from millpond.errors import CancelledError, ConfigError, MillpondError
-from millpond.events import Event
+from millpond.events import Event, MemorySampled, TaskStarted
 
 if TYPE_CHECKING:
     from millpond.dashboard.server import Server
@@ -33,6 +33,8 @@ class Monitor:
 
     def observe(self, event: Event) -> None:
         self.history.config = self._runtime.config  # a cluster's changes with its workers
+        if isinstance(event, TaskStarted | MemorySampled) and event.worker not in self.history.names:
+            self.history.names[event.worker] = self._runtime.name_of(event.worker)
         self.history.observe(event)
 
     def link(self) -> str:

@@ -22,7 +22,7 @@ class Progress:
     def __init__(self, statistics: Statistics, limit: int, *, draws: bool) -> None:
         self._statistics, self._limit, self._draws = statistics, limit, draws
         self._lock = threading.Lock()
-        self._running: dict[int, int] = {}  # task: stage
+        self._running: dict[tuple[int, int], int] = {}  # task and attempt: stage
         self._began: float | None = None
         self._stages: list[int] = []
         self._logged = 0.0
@@ -31,11 +31,11 @@ class Progress:
     def observe(self, event: Event) -> None:
         with self._lock:
             if isinstance(event, TaskStarted):
-                self._running[event.task] = event.stage
+                self._running[event.task, event.attempt] = event.stage
                 self._began = event.time if self._began is None else self._began
                 self._stages += [] if event.stage in self._stages else [event.stage]
             elif isinstance(event, TaskEnded):
-                self._running.pop(event.task, None)
+                self._running.pop((event.task, event.attempt), None)
                 figures = self._statistics.stages.get(event.stage)
                 if figures and figures.tasks >= figures.pieces and not self._draws:
                     self._log(event.stage, event.time)

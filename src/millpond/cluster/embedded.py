@@ -44,7 +44,8 @@ class Embedded:
         return self.config.workers
 
     def name_of(self, worker: int) -> str:
-        return f"worker-{worker}"
+        name = self.config.instance_id
+        return name if name and self.config.workers == 1 else f"{name or 'worker'}-{worker}"
 
     def post(self, message: Message) -> None:
         self._inbox.put(message)

@@ -60,7 +60,8 @@ class History:
         self.revision = 1
         self.attempts, self.memory = Attempts(), Memory()
         self.stages: dict[int, StageRecord] = {}
-        self.running: dict[int, TaskStarted] = {}
+        self.running: dict[tuple[int, int], TaskStarted] = {}  # by task and attempt
+        self.names: dict[int, str] = {}
         #: Stages' titles, each with its number. Attempts and samples refer to these, and outlive their stages.
         self.labels = {"Other": 0}
         #: By the number of the attempt.
@@ -98,6 +99,7 @@ class History:
     def branch(self) -> Iterator["History"]:
         """A history of what happens during the block, beginning with the work that is under way."""
         branch = History(self.config)
+        branch.names = self.names
         with self.held():
             branch.running, branch.persisted = dict(self.running), dict(self.persisted)
             branch.labels, branch.memory = dict(self.labels), self.memory.continued(branch.origin)
@@ -111,6 +113,9 @@ class History:
         finally:
             with self.held():
                 self._branches.remove(branch)
+
+    def worker_name(self, worker: int) -> str:
+        return self.names.get(worker, f"worker-{worker}")
 
     def label_of(self, stage: int) -> int:
         if not (record := self.stages.get(stage)):
@@ -132,7 +137,7 @@ class History:
                 case StageUpdated():
                     self._stage_updated(event)
                 case TaskStarted():
-                    self.running[event.task] = event
+                    self.running[event.task, event.attempt] = event
                     if record := self._changed(event.stage):
                         record.running += 1
                 case TaskEnded():
@@ -177,7 +182,7 @@ class History:
 
     def _task_ended(self, event: TaskEnded) -> None:
         measured, now, outcome = event.measured, event.time - self.origin, _OUTCOME_OF[event.cause]
-        started, seconds = self.running.pop(event.task, None), measured.seconds
+        started, seconds = self.running.pop((event.task, event.attempt), None), measured.seconds
         if started and not seconds and event.cause is Cause.CRASH:  # its worker is gone, and measured nothing
             seconds = event.time - started.time
         if record := self._changed(event.stage):
@@ -239,7 +244,3 @@ class History:
         self.overflow = max(
             self.overflow, Overflow(on_disk, persisted, len(self.persisted)) if on_disk > 0 else Overflow()
         )
-
-
-def worker_name(worker: int) -> str:
-    return f"worker-{worker}"

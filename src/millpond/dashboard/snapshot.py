@@ -42,6 +42,7 @@ def _state(history: History, since: int, attempts: int) -> dict[str, Any]:
             "spilledBytes": memory.spilled_bytes,
             "persistedBytes": sum(history.persisted.values()),
         },
+        "workerNames": dict(history.names),
         "labels": [[label, operator(label)] for label in history.labels],
         "layout": {"fields": Attempt._fields, "codes": CODES, "outcomes": OUTCOMES, "most": MOST_ATTEMPTS},
         "blocks": [[first, base64.b64encode(data).decode()] for first, data in history.attempts.since(attempts)],

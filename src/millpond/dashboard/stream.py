@@ -3,7 +3,7 @@
 from typing import Any
 
 from millpond.dashboard.attempts import OUTCOMES, Attempt
-from millpond.dashboard.history import History, Mishap, worker_name
+from millpond.dashboard.history import History, Mishap
 from millpond.dashboard.stages import operator
 
 
@@ -11,21 +11,21 @@ def task_stream(history: History) -> list[dict[str, Any]]:
     with history.held():
         blocks, labels, mishaps = history.attempts.since(0), list(history.labels), dict(history.mishaps)
     return [
-        _described(history.epoch, attempt, labels[attempt.label], mishaps.get(number))
+        _described(history, attempt, labels[attempt.label], mishaps.get(number))
         for block in blocks
         for number, attempt in enumerate(block.attempts(), block.first)
     ]
 
 
-def _described(epoch: float, attempt: Attempt, label: str, mishap: Mishap | None) -> dict[str, Any]:
-    start = epoch + attempt.start
+def _described(history: History, attempt: Attempt, label: str, mishap: Mishap | None) -> dict[str, Any]:
+    start = history.epoch + attempt.start
     return {
         "task": attempt.task,
         "attempt": attempt.attempt,
         "stage": attempt.stage,
         "label": label,
         "operator": operator(label),
-        "worker": worker_name(attempt.worker),
+        "worker": history.worker_name(attempt.worker),
         "executor": attempt.executor,
         "start": start,
         "stop": start + attempt.seconds,

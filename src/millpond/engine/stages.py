@@ -36,6 +36,8 @@ _STREAM_FANOUT = 16
 _PERSISTED_SHARE = 1 / 8
 # A job's stage is cut into pieces that read about this much, so that a crash loses little.
 _RESUMABLE_BYTES, _MOST_RESUMABLE = 256 << 20, 64
+# On a cluster each thread of a task reads about this much, so that a node that joins finds work waiting.
+_CLUSTER_BYTES = 1 << 30
 # What DuckDB's messages quote of generated SQL, which the user never saw.
 _GENERATED = re.compile(r"\n\nLINE .*| when casting from source column (mp_|column)\d+", re.DOTALL)
 _BLOB_LIKE = re.compile(r"BLOB|BIT|BIGNUM|VARIANT|GEOMETRY")
@@ -218,6 +220,9 @@ class Stages(Context):
             goal = replace(
                 goal, parts=max(goal.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES)))
             )
+        if self.execution.runtime.is_cluster:
+            rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
+            goal = replace(goal, parts=max(goal.parts, min(MOST_PIECES, goal.parts * rounds)))
         pieces = self.divide(op, goal)
         if target.persists and pipeline_scan(op):
             count = min(MOST_PIECES, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))

@@ -75,7 +75,8 @@ class Link:
 
     def name_of(self, worker: int) -> str:
         member = self._members.workers.get(worker)
-        return member.name if member else f"worker-{worker}"
+        is_unique = member and [each.name for each in self._members.workers.values()].count(member.name) == 1
+        return member.name if member and is_unique else f"{member.name if member else 'worker'}-{worker}"
 
     def post(self, message: Message) -> None:
         self._outbox.put(message)

@@ -69,7 +69,7 @@ const integers = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const whole = (number) => integers.format(number);
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const oneLine = (text) => text.replace(/\s+/g, " ").trim();
-const workerName = (worker) => `worker-${worker}`;
+const workerName = (worker) => model.workerNames?.[worker] ?? `worker-${worker}`;
 
 function size(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
