@@ -116,5 +116,5 @@ class _InStore(_Far):
         if offset < 0:
             size = self._store.size(self._path)
             offset, length = max(0, size + offset), min(size, length)
-        data: bytes = self._store.cat_file(self._path, offset, offset + length) if length else b""
+        data: bytes = self._store.cat_file(self._path, start=offset, end=offset + length) if length else b""
         return data
