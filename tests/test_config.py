@@ -76,8 +76,10 @@ def test_a_limit_above_the_containers_is_lowered_with_its_threshold_and_a_warnin
     assert config.resolve(memory_limit="10GiB").memory_limit == 10 * GiB
     assert caplog.text == ""
     settings = config.resolve(memory_limit="20GiB", kill_threshold="18GiB")
-    assert (settings.memory_limit, settings.thresholds.kill_fraction) == (10 * GiB, 0.9)
+    assert (settings.memory_limit, settings.thresholds.kill_fraction) == (10 * GiB, 0.95)
     assert "lowered to the 10 GiB of a cgroup" in caplog.text
+    assert config.resolve(memory_limit="11GiB", kill_threshold="9GiB").thresholds.kill_fraction == 0.9
+    assert config.resolve(memory_limit="20GiB", kill_threshold="20GiB").thresholds.kill_fraction == 1
 
 
 def test_a_node_leaves_room_for_ray_and_a_client_is_not_bound_by_its_own_machine(monkeypatch, caplog):
@@ -92,17 +94,26 @@ def test_a_node_leaves_room_for_ray_and_a_client_is_not_bound_by_its_own_machine
     assert caplog.text == ""
 
 
-def test_an_oom_group_keeps_the_limit_from_the_edge_and_doctor_advises(tmp_path, monkeypatch, capsys):
+def test_an_oom_group_keeps_the_limit_from_the_edge_and_doctor_advises(tmp_path, monkeypatch, capsys, caplog):
     assert machine.oom_group(tree(tmp_path, "0::/a/b", V2, {"a/b/memory.oom.group": 0})) is None
     group = machine.oom_group(tree(tmp_path, "0::/a/b", V2, {"a/memory.oom.group": 1}))
     assert group == tmp_path / "sys/fs/cgroup/a"
     container(monkeypatch, group)
     assert config.resolve(memory_limit="10GiB").memory_limit == 9 * GiB
+    assert "lowered to the 9 GiB of 90% of a cgroup (memory.oom.group is 1)" in caplog.text
     assert config.resolve().memory_limit == pytest.approx(0.8 * 9 * GiB)
     assert config.resolve(memory_limit="2GiB").memory_limit == 2 * GiB
     for options, advised in [({}, True), ({"address": "auto"}, True), ({"shuffle_path": "s3://b/p"}, False)]:
         doctor.run(config.resolve(**options))
         assert ("put it on a shared volume or in object storage" in capsys.readouterr().out) == advised
+
+
+def test_doctor_says_what_is_wrong_with_the_scratch_folder(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    doctor.run(config.resolve(scratch=tmp_path / "file/below"))
+    assert f"{tmp_path}/file is not a folder that this user can write to" in capsys.readouterr().out
+    doctor.run(config.resolve(scratch=tmp_path / "new", disk_budget="900PB"))
+    assert "less than disk_budget" in capsys.readouterr().out
 
 
 def usable(root, group, **changes):

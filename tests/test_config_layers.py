@@ -90,6 +90,16 @@ def test_each_layer_overrides_the_one_before_and_doctor_says_which(monkeypatch):
     assert {setting.key for setting in SETTINGS} <= {line.partition(" ")[0] for line in lines}
 
 
+def test_a_file_from_windows_reads_the_same():
+    plain = config.resolve(config=file(EVERYTHING)).given
+    assert config.resolve(config=file("\ufeff" + EVERYTHING.replace("\n", "\r\n"))).given == plain
+
+
+def test_an_empty_path_is_the_default_and_not_the_files_folder():
+    assert config.resolve(config=file('scratch = ""\njob_root = ""')).given == {}
+    assert config.resolve(config=file('scratch = "a"\njob_root = "b"'), scratch="", job_root="").given == {}
+
+
 def test_a_session_keeps_to_the_files_thresholds(new_session):
     path = file('memory_limit = "400MiB"\naddress = "nowhere"\n[memory]\ntarget_fraction = 0.001')
     session = new_session(config=path, memory_limit=None, address="")
@@ -130,8 +140,12 @@ def test_a_mistyped_key_gives_status_2_the_file_and_the_nearest_key():
             (f"memory_limit = {size}", "not a positive size")
             for size in ("0", "-1", "true", "nan", "'9999999PB'", "''")
         ),
-        *((f"[memory]\nkill_fraction = {share}", "not a fraction") for share in ("95", "0", "nan", "true", "[1]")),
+        *(
+            (f"[memory]\nkill_fraction = {share}", "not a fraction")
+            for share in ("95", "0", "nan", "true", "[1]", "1e-320")
+        ),
         *((f"cpus = {cpus}", "not a positive number of CPUs") for cpus in ("'0m'", "'1.5m'", "inf", "'many'")),
+        ("memory_limit = {size = 1}", "memory_limit: .* is not a positive size"),
         ("workers = true", "not a whole number"),
         ("cluster_id = '../x'", "not a name"),
         ("scratch = 's3://bucket'", "not a local folder"),

@@ -1,5 +1,6 @@
 """`millpond doctor`: what is in force, and why."""
 
+import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -56,8 +57,6 @@ def _shown(value: Any, setting: Setting) -> str:
 
 
 def _findings(config: Config) -> Iterator[Row]:
-    disk = shutil.disk_usage(next(path for path in (config.scratch, *config.scratch.parents) if path.exists()))
-    medium = "in memory, so spilling frees nothing" if machine.is_in_ram(config.scratch) else "on disk"
     smallest = smallest_limit(config.workers, config.thresholds.budget_fraction)
     yield "configuration file", str(config.file or "none"), "--config, or MILLPOND_CONFIG"
     yield "each task has", format_size(config.capacity), "the budget, less the processes themselves"
@@ -65,7 +64,7 @@ def _findings(config: Config) -> Iterator[Row]:
     for room in machine.memory_rooms():
         yield "memory here", format_size(room.limit), f"{room.source}; {format_size(room.free)} free"
     yield "CPUs here", str(machine.cpu_count()), "affinity and cgroup quotas"
-    yield "scratch space", f"{format_size(disk.free)} free", medium
+    yield "scratch space", *_scratch_space(config)
     if config.address:
         yield "limit held by", "each node", "run doctor there, with --address ''"
     elif config.cgroup:
@@ -78,6 +77,15 @@ def _findings(config: Config) -> Iterator[Row]:
     yield "millpond", __version__, "installed"
     yield from ((package, version(package), "installed") for package in ("duckdb", "pyarrow"))
     yield "python", platform.python_version(), platform.system()
+
+
+def _scratch_space(config: Config) -> tuple[str, str]:
+    nearest = next(path for path in (config.scratch, *config.scratch.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return "none", f"{nearest} is not a folder that this user can write to"
+    free = shutil.disk_usage(nearest).free
+    medium = "in memory, so spilling frees nothing" if machine.is_in_ram(nearest) else "on disk"
+    return f"{format_size(free)} free", medium + "; less than disk_budget" * (free < config.disk_budget)
 
 
 def _oom_group_advice(config: Config) -> str:

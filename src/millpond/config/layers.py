@@ -19,7 +19,8 @@ FILE_VARIABLE = f"{PREFIX}CONFIG"
 ARGUMENT = "given"
 #: As an argument, puts a setting's default back.
 DEFAULT = object()
-_MAY_BE_EMPTY = {"address", "shuffle_path"}
+# Empty text puts their default back. As a path it would mean the working folder, or that of the file.
+_MAY_BE_EMPTY = {"address", "shuffle_path", "scratch", "job_root"}
 _LARGEST_FILE = 1 << 20
 # Kubernetes gives every pod such variables for each service, and a service may well be called millpond.
 _SERVICE_LINK = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_\w+)=|\w+_PORT=(tcp|udp|sctp)://")
@@ -93,9 +94,10 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _entries(document: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    tables = {setting.key.rpartition(".")[0] for setting in SETTINGS}
+    keys = {setting.key for setting in SETTINGS}
+    tables = {key.rpartition(".")[0] for key in keys}
     for name, value in document.items():
-        if isinstance(value, dict) and (value or name in tables):
+        if isinstance(value, dict) and name not in keys and (value or name in tables):
             yield from ((f"{name}.{inner}", each) for inner, each in value.items())
         else:
             yield name, value

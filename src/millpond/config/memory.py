@@ -70,14 +70,22 @@ def limit(given: Layer, rooms: Sequence[Room], edge: Edge, smallest: int) -> tup
     (size, source), room = asked, min(rooms, key=lambda r: r.limit)
     if size <= edge.most(room):
         return size, source
-    if size > room.limit:
+    if size > room.limit or not edge.beside:  # on a node, making room for Ray is routine
         lowered = format_size(edge.most(room))
         log.warning("the memory limit is lowered to the %s of %s", lowered, edge.describe(room))
     return edge.most(room), f"{source}, lowered to {edge.describe(room)}"
 
 
+def lowered(ladder: Thresholds, given: Layer, in_force: int) -> Thresholds:
+    """A kill threshold that was given as a size keeps that size, as far as a lowered limit has room for it."""
+    if "kill_threshold" not in given:
+        return ladder
+    highest = max(ladder.kill_fraction, Thresholds.kill_fraction)
+    return replace(ladder, kill_fraction=min(highest, given["kill_threshold"].value / in_force))
+
+
 def thresholds(given: Layer) -> Thresholds:
-    """A kill threshold is taken as a share of the limit that was asked for, so that it falls if that is lowered."""
+    """With a kill threshold as a share of the limit that was asked for."""
     ladder = fractions(given)
     said = {
         each.name: f"{each.name} = {getattr(ladder, each.name):g} ({_source(given, each.name)})"

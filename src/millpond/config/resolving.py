@@ -68,7 +68,7 @@ def resolve(
     root = chosen["job_root"]
     chosen |= {
         "memory_limit": limit,
-        "thresholds": thresholds,
+        "thresholds": memory.lowered(thresholds, given, limit),
         "scratch": _scratch(chosen["scratch"]),
         "gpus": machine.gpus() if chosen["gpus"] is None else chosen["gpus"],
     }

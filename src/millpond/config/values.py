@@ -12,6 +12,8 @@ from typing import Any
 from millpond.sizes import size_or_none
 
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+# Sizes are divided by fractions, and must stay finite.
+_LEAST_FRACTION = 1e-18
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 
 
@@ -51,7 +53,7 @@ def _positive(value: Any) -> float | None:
 
 def _fraction(value: Any) -> float | None:
     number = _positive(value)
-    return number if number and number <= 1 else None
+    return number if number and _LEAST_FRACTION <= number <= 1 else None
 
 
 def _cpus(value: Any) -> float | None:
@@ -66,7 +68,7 @@ def _switch(value: Any) -> bool | None:
 
 
 def _mode(value: Any) -> str | None:
-    return "auto" if value == "auto" else {True: "on", False: "off", None: None}[_switch(value)]
+    return "auto" if str(value).strip().lower() == "auto" else {True: "on", False: "off", None: None}[_switch(value)]
 
 
 def _text(value: Any) -> str | None:
