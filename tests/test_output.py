@@ -215,7 +215,16 @@ def test_odd_names_and_spellings(whole, path, compression, name):
 
 @pytest.mark.parametrize(
     "path",
-    ["", "a\0.csv", "\udcff.csv", "file/x.csv", "/proc/millpond/x.csv", "/proc/", "x" * 300 + ".csv", "nowhere://x/y.csv"],
+    [
+        "",
+        "a\0.csv",
+        "\udcff.csv",
+        "file/x.csv",
+        "/proc/millpond/x.csv",
+        "/proc/",
+        "x" * 300 + ".csv",
+        "nowhere://x/y.csv",
+    ],
     ids=range(8),
 )
 def test_a_path_that_cannot_be_written(whole, path):

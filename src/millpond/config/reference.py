@@ -36,12 +36,27 @@ kill_fraction = 0.9
 """
 _TABLES = {
     "": "## General",
-    "memory": "## `[memory]`\n\nThe rungs of the [ladder](memory.md#the-ladder). Target, spill and pause may not fall "
-    "in that order, and pause and\nbudget lie below kill. Give `kill_fraction` or `kill_threshold`. Without a "
-    "`memory_limit`, a `kill_threshold` is 95% of it.",
+    "memory": "## `[memory]`\n\nThe rungs of the [ladder](memory.md#the-ladder). They must keep the order "
+    "target ≤ spill ≤ pause < kill, and budget < kill.\nGive `kill_fraction` or `kill_threshold`, not both. Without a "
+    "`memory_limit`, the limit is `kill_threshold` / 0.95.",
     "shuffle": "## `[shuffle]`",
     "cluster": "## `[cluster]`",
 }
+_NODES = """## On a cluster
+
+Each node reads its own file and variables, from the environment that Ray was started in. A client can ask for less than
+a node was given. If it asks for more, it gets the node's limit and a warning.
+
+| Setting | What wins |
+|---|---|
+| `memory_limit`, `disk_budget`, `threads_per_worker` | The node's, or the client's argument if that is lower |
+| `scratch` | The node's, else the client's |
+| `gpus` | The client's argument, if the node's list has them all |
+| Other limits and thresholds | The node's. The client's file and variables fill gaps, only on a node that has no file |
+| `shuffle.path`, `min_workers`, `max_workers`, `idle_seconds` | The client's |
+
+Workers keep their settings while any client is using them.
+"""
 _MISTAKES = """## Mistakes
 
 | Mistake | Result |
@@ -49,7 +64,7 @@ _MISTAKES = """## Mistakes
 | An unknown key | `ConfigError`, or status 2, naming the file and the nearest key |
 | An unknown `MILLPOND_*` variable | The same if it is close to a setting's; otherwise a warning |
 | An impossible value, thresholds out of order, a missing file, a newer `version` | `ConfigError`, or status 2 |
-| A `memory_limit` above the container's | It is lowered with a warning, and a `kill_threshold` falls in proportion |
+| A `memory_limit` above the container's | It is lowered with a warning; so is a `kill_threshold` that no longer fits |
 """
 
 
@@ -60,7 +75,7 @@ def page() -> str:
         sections.append(
             f"{heading}\n\n| Key, variable, option | Value | Default | Meaning |\n|---|---|---|---|\n{rows}"
         )
-    return "\n".join([_INTRODUCTION, *sections, _MISTAKES])
+    return "\n".join([_INTRODUCTION, *sections, _NODES, _MISTAKES])
 
 
 def _row(setting: Setting) -> str:

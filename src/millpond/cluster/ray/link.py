@@ -19,6 +19,7 @@ from queue import SimpleQueue
 
 from millpond.cluster.ray.protocol import Members, Notice
 from millpond.config import Config
+from millpond.config.node import shortfalls
 from millpond.errors import CancelledError, MillpondError
 from millpond.processes import spawn
 from millpond.scheduler.messages import Instruction, Message
@@ -52,6 +53,7 @@ class Link:
         self.config = self._own = config
         self._deliver, self._on_end = deliver, on_end
         self._members = Members({}, 0)
+        self._lowered: set[str] = set()
         self._outbox: SimpleQueue[Message | None] = SimpleQueue()
         self._log = scratch.path / "bridge.log"
         with self._log.open("wb") as output:
@@ -130,6 +132,10 @@ class Link:
 
     def _resize(self, members: Members) -> None:
         self._members, configs = members, [member.config for member in members.workers.values()]
+        for name, warning in (each for node in configs for each in shortfalls(self._own, node).items()):
+            if name not in self._lowered:
+                self._lowered.add(name)
+                log.warning("%s", warning)
         if configs:
             least, count = min(configs, key=lambda config: config.capacity), len(configs)
             self.config = replace(

@@ -24,7 +24,7 @@ START_SECONDS = 90
 class Settings:
     """What a client asks of the workers."""
 
-    #: Its arguments, which override a node's own configuration.
+    #: Its arguments, which hold within the limits of a node's own configuration.
     arguments: Mapping[str, Any] = field(default_factory=dict)
     #: From its file and variables. They serve only where a node has no word on the matter, and no file.
     defaults: Mapping[str, Any] = field(default_factory=dict)

@@ -1,19 +1,18 @@
 """A worker's size, from its node: what Ray's processes hold is left to them, and Ray's memory monitor is never met."""
 
 import contextlib
-import math
 import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import psutil
 from ray._private import state
 
-from millpond import config, machine
+from millpond import machine
 from millpond.cluster.ray.protocol import Settings
-from millpond.config import Config, layers
+from millpond.config import Config
+from millpond.config.node import on_node
 from millpond.processes import anonymous_bytes, descendants, shared_bytes
 from millpond.sizes import MiB
 
@@ -37,23 +36,15 @@ class Room:
             Path("/proc/self/oom_score_adj").write_text(Path(f"/proc/{os.getppid()}/oom_score_adj").read_text())
 
     def settings(self, asked: Settings, resources: Mapping[str, float]) -> Config:
-        file = layers.file_in_force(None)
-        own = layers.merged(file, {})
-        offered: dict[str, Any] = {"cpus": math.ceil(resources["CPU"]), **({} if file else asked.defaults)}
-        if not machine.gpus():  # Ray hides them from an actor that has reserved none
-            offered.setdefault("gpus", int(resources.get("GPU", 0)))
-        arguments = {**{name: offered[name] for name in offered.keys() - own.keys()}, **asked.arguments, "workers": 1}
-        arguments |= {
-            "covers_client": True,
-            "client_bytes": anonymous_bytes(self._own) + _BUFFER_BYTES,
-            "beside": max(1, self.rays_bytes()),
-            "share": self._share,
-        }
-        settings = config.resolve(**arguments)
-        is_default = not {"memory_limit", "kill_threshold"} & settings.given.keys()
-        if is_default and 0 < resources.get("memory", 0) < settings.memory_limit:
-            return config.resolve(**arguments, memory_limit=int(resources["memory"]))
-        return settings
+        return on_node(
+            asked.arguments,
+            asked.defaults,
+            resources,
+            covers_client=True,
+            client_bytes=anonymous_bytes(self._own) + _BUFFER_BYTES,
+            beside=max(1, self.rays_bytes()),
+            share=self._share,
+        )
 
     def excess(self, limit: int) -> int | None:
         """How much of the worker's limit Ray has grown into, if that is news."""
