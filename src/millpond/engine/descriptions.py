@@ -28,6 +28,7 @@ def describe_stage(stage: Stage, context: Context, piece: Op, goal: Goal) -> Sta
         predicted = max(predicted, goal.capacity)
     if goal.lanes > 1:
         predicted = min(predicted, goal.capacity)
+    if goal.lanes > 1 and names:
         stage = replace(stage, reason=f"its Python runs in {goal.lanes} executors on each worker")
     stage = replace(stage, label=label, predicted_bytes=int(predicted), unsplit=unsplit(piece))
     reason = _settled_reason(stage, piece, goal, calls_python=bool(names))

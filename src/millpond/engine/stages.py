@@ -24,7 +24,7 @@ from millpond.plan.repeatable import is_cheap, is_repeatable, pipeline_scan
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
-from millpond.plan.split import python, rules
+from millpond.plan.split import lanes, python, rules
 from millpond.plan.split.context import Buckets, Context
 from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
 from millpond.plan.split.retry import Culprit, escalate
@@ -214,20 +214,18 @@ class Stages(Context):
         return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
 
     def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> list[tuple[Op, Goal]]:
-        if goal.forced or goal.is_wary:
-            return [(piece, goal) for piece in self.divide(op, goal)]
-        if self.state.resume:
-            goal = replace(
-                goal, parts=max(goal.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES)))
-            )
-        if self.execution.runtime.is_cluster:
+        cut = lanes.for_each_lane(op, goal) if target.stores and pipeline_scan(op) else goal
+        is_free = not (goal.forced or goal.is_wary)
+        if is_free and self.state.resume:
+            cut = replace(cut, parts=max(cut.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES))))
+        if is_free and self.execution.runtime.is_cluster:
             rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
-            goal = replace(goal, parts=max(goal.parts, min(MOST_PIECES, goal.parts * rounds)))
-        pieces = self.divide(op, goal)
-        if target.persists and pipeline_scan(op):
+            cut = replace(cut, parts=max(cut.parts, min(MOST_PIECES, goal.parts * rounds)))
+        pieces = self.divide(op, cut)
+        if is_free and target.persists and pipeline_scan(op):
             count = min(MOST_PIECES, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
             pieces = rules.sliced(op, count) if count > len(pieces) else pieces
-        return [(piece, goal) for piece in pieces]
+        return lanes.placed(pieces, goal)
 
     def job(self, op: Op, needs: Needs) -> Job:
         sql = render(op, needs)

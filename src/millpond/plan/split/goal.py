@@ -13,6 +13,8 @@ _SPILL_TOLERANCE = 4
 _FILL = 0.75
 # Input that is not worth a task of its own for the sake of parallelism.
 _SMALLEST_SHARE = 48 << 20
+# Each further executor on a worker needs this much, with its interpreter and libraries.
+_LANE_BYTES = 256 << 20
 MOST_PIECES = 4096
 
 
@@ -36,7 +38,7 @@ class Goal:
     batch_rows: int | None = None
     #: How many plans share `parts`, as a frame's partitions do.
     siblings: int = 1
-    #: For Python: how many such tasks a worker runs side by side, and whether it may be more than one.
+    #: How many such tasks a worker runs side by side, and whether it may be more than one.
     lanes: int = 1
     may_share: bool = True
     #: The most rows that one executor may give to a function.
@@ -66,6 +68,12 @@ class Goal:
         parts = self.parts if self.forced else math.ceil(self.parts / self.siblings)
         whole = replace(self, capacity=self.capacity * self.lanes, threads=self.threads * self.lanes, lanes=1)
         return replace(whole, parts=parts, siblings=1, most_rows=None)
+
+    def for_lane(self) -> "Goal":
+        """For tasks that share a worker, as many as its threads and memory allow."""
+        whole = self.for_sql()
+        lanes = max(1, min(whole.threads, whole.capacity // _LANE_BYTES)) if self.may_share else 1
+        return replace(whole, capacity=whole.capacity // lanes, threads=whole.threads // lanes, lanes=lanes)
 
     def for_question(self) -> "Goal":
         """For the small queries that rules ask, which must not set off the same rules again."""

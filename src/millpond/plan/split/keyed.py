@@ -12,6 +12,7 @@ from millpond.plan.sources.base import balanced_ranges
 from millpond.plan.split.clustering import KeyRanges
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.orientation import oriented
 from millpond.plan.split.partitioning import ByHash, Side, bucket_count, own_buckets, prefers_rescan
 from millpond.plan.split.region import Keys, Region, region
@@ -47,7 +48,7 @@ def choose(context: Context, op: Op, keys: Sequence[Keys], goal: Goal) -> tuple[
     options: list[tuple[float, Region, KeyRanges | None]] = [(whole.state * 1.01, whole, None)]
     for index in range(min(len(keys[0]), 8)):
         part = region(op, [names[index : index + 1] for names in keys], worth)
-        count = goal.count(op, part.state)
+        count = piece_count(op, part.state, goal)
         cuts = sorted(part.cuts(), key=lambda cut: -shape(cut.op).bytes)
         if shape(cuts[0].op).groups(cuts[0].keys) >= count * _VALUES_PER_PIECE:
             ranges = None if context.has_collations else _ranges(cuts, count)
@@ -83,6 +84,8 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
     cuts = chosen.cuts()
     shuffles = [not prefers_rescan(cut.op, count + len(hot), goal) for cut in cuts]
     need = plan_need(chosen.op)
+    if all(shuffles):
+        count = max(count, piece_count(chosen.op, chosen.state * (1 - sum(share for _, share in hot)), goal))
     # State that cannot spill fails where it was underestimated, and finer buckets then spare a second shuffle.
     finer = 2 if need.pinned > need.state / 3 and not goal.forced else 1
     plain = bucket_count(count * finer, goal) if any(shuffles) else count
@@ -95,7 +98,8 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
         weights = [sum(each) for each in zip(*(side.weights(shares) for side in sides), strict=True)]
         if not goal.forced:  # now from real sizes
             whole = oriented(chosen.over(inputs))
-            count = goal.count(whole, plan_need(whole).state * sum(weights[:plain]) / max(1, sum(weights)))
+            state = plan_need(whole).state * sum(weights[:plain]) / max(1, sum(weights))
+            count = piece_count(whole, state, goal) if all(shuffles) else goal.count(whole, state)
             buckets = balanced_ranges(weights[:plain], count)
     pieces = context.divide_all(_pieces(chosen, sides, buckets, shares), goal.for_piece())
     for piece in _pieces(chosen, sides, [range(n, n + 1) for n in range(plain, partitioner.count)], shares):

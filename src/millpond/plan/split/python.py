@@ -24,8 +24,6 @@ from millpond.tasks import Failure
 
 #: What libraries and batches are taken to need, until a failure says otherwise.
 EXPECTED_BYTES = 96 * MiB
-# Each further executor on a worker needs this much, with its interpreter and libraries.
-_LANE_BYTES = 256 * MiB
 # Python is slow, so far less input than SQL would want is worth a task; and a failure should not waste much.
 _SMALLEST_PIECE = MiB // 4
 _LARGEST_PIECE = 256 * MiB
@@ -61,10 +59,8 @@ def apart(context: Context, op: Op, goal: Goal) -> Op:
 
 def divide(context: Context, op: Op, goal: Goal) -> list[tuple[Op, Goal]]:
     """The pieces of a plan that `apart` has returned, each with its goal."""
-    whole, chains = goal.for_sql(), _chains(op)
-    lanes = max(1, min(whole.threads, whole.capacity // _LANE_BYTES)) if goal.may_share else 1
-    parts = math.ceil(goal.parts * lanes / (goal.siblings * len(chains))) if not goal.depth else 1
-    lane = replace(whole, capacity=whole.capacity // lanes, threads=whole.threads // lanes, lanes=lanes)
+    whole, lane, chains = goal.for_sql(), goal.for_lane(), _chains(op)
+    parts = math.ceil(goal.parts * lane.lanes / (goal.siblings * len(chains))) if not goal.depth else 1
     lane = replace(lane.for_piece(), most_rows=goal.most_rows)
     pieces: list[tuple[Op, Goal]] = []
     for chain in chains:

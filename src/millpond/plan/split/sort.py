@@ -7,7 +7,9 @@ from millpond.plan.operators import Limit, Op, Sort
 from millpond.plan.repeatable import pipeline_scan
 from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.late_columns import narrowest, replaced
+from millpond.plan.split.partitioning import prefers_rescan
 from millpond.plan.split.ranges import by_range
 
 
@@ -19,7 +21,11 @@ def split_sort(context: Context, op: Sort, goal: Goal) -> list[Op]:
         op = op.with_inputs(context.store(op.child, goal))
         if goal.is_met_by(op):
             return [op]
-    ranges = by_range(context, [(op.child, op.keys)], goal.count(op, own_need(op).state), goal)
+    state = own_need(op).state
+    count = goal.count(op, state)
+    shuffle = not prefers_rescan(op.child, count, goal)
+    count = piece_count(op, state, goal) if shuffle else count
+    ranges = by_range(context, [(op.child, op.keys)], count, goal, shuffle=shuffle)
     pieces = [piece.inputs[0] if piece.is_tied else op.with_inputs(*piece.inputs) for piece in ranges]
     return context.divide_all(pieces, goal.for_piece())
 

@@ -7,6 +7,7 @@ from millpond.plan.memory import own_need
 from millpond.plan.operators import Call, Op, Scan, SortKey, Window
 from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.ranges import by_range, scans
 
 RANKS = ("rank", "dense_rank", "percent_rank", "cume_dist")
@@ -46,7 +47,7 @@ def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True
 
     `more` is the memory that the algorithm takes beyond the window's own.
     """
-    count = goal.count(op, own_need(op).state + more)
+    count = piece_count(op, own_need(op).state + more, goal)
     if op.order:
         pieces = by_range(context, [(op.child, op.order)], count, goal, shuffle=True)
         ranges = list(zip(scans(pieces), (piece.is_tied for piece in pieces), strict=True))
