@@ -12,9 +12,33 @@ import millpond as mp
 import oracle
 from generator import queries, tables
 from millpond.engine.query import Query
+from millpond.plan.shortcuts.rules import RULES
 from millpond.scheduler.messages import WorkerSaid
 from millpond.tasks import Cause, Failure, Result
 from millpond.worker.messages import Ended
+
+
+@contextlib.contextmanager
+def every_shortcut():
+    """Take shortcuts however small the data is. Yields the names of those taken."""
+    taken = []
+
+    def eager(rule):
+        applies, rewritten = rule.applies, rule.rewritten
+
+        def noted(*arguments):
+            new = rewritten(*arguments)
+            taken.extend([rule.__name__.rpartition(".")[2]] if new else [])
+            return new
+
+        return mock.patch.multiple(
+            rule, applies=lambda op, goal: applies(op, replace(goal, scale=1e9)), rewritten=noted
+        )
+
+    with contextlib.ExitStack() as patches:
+        for rule in RULES:
+            patches.enter_context(eager(rule))
+        yield taken
 
 
 class Harness(contextlib.AbstractContextManager):
@@ -43,15 +67,17 @@ class Harness(contextlib.AbstractContextManager):
             return "skipped"
         chance, usual = random.Random(-seed), Query._goal
         # Either force a number of pieces, or inflate the estimates, so that the rules choose as they do for big data.
-        if chance.random() < 0.5:
+        if (way := chance.random()) < 0.4:
             change = {"parts": chance.choice([2, 2, 2, 2, 3, 3, 5]), "forced": True}
+        elif way < 0.6:  # shortcuts alone
+            change = {}
         else:
             change = {"scale": self.session._connection.runtime.config.capacity / chance.choice([1500, 4000, 12_000])}
         self._faults = [None] * chance.randrange(5) + [chance.choice(["crash", "memory", "delete", "damage"])]
         self._faults = self._faults if chance.random() < 0.25 else []
         how = f"seed {seed}, {change}, faults {self._faults}: {query}"
         try:
-            with mock.patch.object(Query, "_goal", lambda self: replace(usual(self), **change)):
+            with mock.patch.object(Query, "_goal", lambda self: replace(usual(self), **change)), every_shortcut():
                 got = self.session.sql(query).to_arrow()
         except Exception as error:
             return f"{how}\n    {type(error).__name__}: {error}"

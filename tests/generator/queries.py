@@ -185,7 +185,8 @@ class _Generator:
         return f"{call} OVER ({partition} {rest})"
 
     def query(self):
-        kinds = [self.aggregate, self.window, self.join] * 3 + [self.subquery, self.sort] * 2
+        kinds = [self.aggregate, self.window, self.join] * 3 + [self.subquery, self.sort, self.first_places] * 2
+        kinds += [self.collected] * 2
         kind = self.pick(
             [*kinds, self.sets, self.asof, self.explode, self.shared, self.distinct, self.pivot, self.sample]
         )
@@ -204,7 +205,43 @@ class _Generator:
 
     def window(self):
         partition = f"PARTITION BY {', '.join(self.some(lambda: self.key(hidden=True), 2))}" if self.maybe(0.4) else ""
-        return f"SELECT id, {', '.join(self.some(lambda: self.window_call(partition), 2))} FROM {self.table()} t"
+        shown = "*" if self.maybe(0.25) else "id"  # wide columns are fetched last
+        return f"SELECT {shown}, {', '.join(self.some(lambda: self.window_call(partition), 2))} FROM {self.table()} t"
+
+    def first_places(self):
+        partition = ", ".join(self.some(lambda: self.key(hidden=True), 2))
+        function = self.pick(["row_number", "row_number", "rank", "dense_rank"])
+        order = self.order(unique=function == "row_number")
+        shown, test = self.pick(["*", "id, s"]), self.pick(["= 1", "= 1", "<= 2", "< 4", "= 2", "BETWEEN 2 AND 3"])
+        rows = f"{self.table()} t" + f" WHERE {self.of(_TESTS)}" * self.maybe(0.3)
+        placed = f"SELECT {shown}, {function}() OVER (PARTITION BY {partition} ORDER BY {order}) AS place FROM {rows}"
+        placed += f" QUALIFY place {test}"
+        return self.pick([placed, placed, f"SELECT u.id, t.s, place FROM ({placed}) t JOIN plain u ON t.id = u.n"])
+
+    def collected(self):
+        """Aggregates that keep their values, over many groups."""
+        order = f"ORDER BY {self.order()}"
+
+        def one():
+            value, few = self.of(_ORDERED), self.of(["{t}.k", "{t}.s", "{t}.b", "{t}.d"])
+            only = f" FILTER ({self.of(_TESTS)})" * self.maybe(0.3)
+            return self.pick(
+                [
+                    f"list({self.of([*_ANY, '{t}.f'])} {order})",
+                    f"list({{'a b': {value}, 'l': t.l}} {order})",
+                    f"string_agg(t.s{self.pick(['', ', $$;$$'])} {order})",
+                    f"list_sort(list({value}))",
+                    f"median({self.of([*_ORDERED, '{t}.f'])})",
+                    f"quantile_{self.pick(['disc', 'cont'])}({self.of(_NUMBERS)}, {self.pick([0.3, [0.1, 0.9]])})",
+                    f"{self.pick(['sum', 'avg', 'min', 'count', 'entropy', 'stddev'])}({self.of(_NUMBERS)})",
+                    "count(*)",
+                    f"list(DISTINCT {few} ORDER BY {few}){only}",
+                    f"count(DISTINCT {few}){only}",
+                ]
+            )
+
+        keys = ", ".join(dict.fromkeys([self.of(["{t}.n", "{t}.c", "{t}.d", "{t}.m"]), *self.some(self.key, 1)][: self.pick([1, 2])]))  # fmt: skip
+        return f"SELECT {keys}, {', '.join(self.some(one, 3))} FROM {self.table()} t GROUP BY {keys}"
 
     def join(self):
         kind = self.pick(["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"])
@@ -293,11 +330,12 @@ class _Generator:
     def distinct(self):
         if self.maybe():
             return f"SELECT DISTINCT {', '.join(self.some(self.key, 3))} FROM {self.table()} t"
-        return f"SELECT DISTINCT ON ({self.key(hidden=True)}) id, l FROM {self.table()} t ORDER BY {self.order()}"
+        shown = self.pick(["id, l", "*"])
+        return f"SELECT DISTINCT ON ({self.key(hidden=True)}) {shown} FROM {self.table()} t ORDER BY {self.order()}"
 
     def pivot(self):
         on, using = (
-            self.pick(["k", "b", "k, b", "n % 3", "n % 12"]),
+            self.pick(["k", "b", "k, b", "n % 3", "n % 12", "s || b"]),
             self.pick(["sum(m)", "count(*)", "max(s), avg(x)"]),
         )
         return f"PIVOT {self.table()} ON {on} USING {using} GROUP BY {self.pick(['s', 'c', 'd'])}"

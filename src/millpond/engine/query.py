@@ -29,6 +29,7 @@ from millpond.plan.duck.joins import trips_duckdb
 from millpond.plan.duck.statements import read_script
 from millpond.plan.explain import explain
 from millpond.plan.operators import Op, Scan, union
+from millpond.plan.shortcuts.rules import has_shortcut
 from millpond.plan.sources.late_values import late_value
 from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.split.goal import Goal
@@ -240,7 +241,8 @@ class Query:
             return False
         if any(map(trips_duckdb, op.walk())) or self.state.calls_python(op) or sink.arrange(analysis.plan) is not op:
             return False
-        return (analysis.is_text or goal.is_met_by(op)) and not (streams and is_long_scan(op, goal))
+        is_best = analysis.is_text or (goal.is_met_by(op) and not has_shortcut(op, goal))
+        return is_best and not (streams and is_long_scan(op, goal))
 
     def resolver(self, stages: Stages) -> Resolver:
         return Resolver(stages, self._goal(), self._blocks, self._analyser)

@@ -22,6 +22,7 @@ from millpond.plan.prune import prune
 from millpond.plan.render import render
 from millpond.plan.repeatable import is_cheap, is_repeatable, pipeline_scan
 from millpond.plan.shapes import shape
+from millpond.plan.shortcuts.rules import with_shortcuts
 from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
 from millpond.plan.split import lanes, python, rules
@@ -214,6 +215,7 @@ class Stages(Context):
         return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
 
     def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> list[tuple[Op, Goal]]:
+        op = with_shortcuts(self, op, goal)
         cut = lanes.for_each_lane(op, goal) if target.stores and pipeline_scan(op) else goal
         is_free = not (goal.forced or goal.is_wary)
         if is_free and self.state.resume:

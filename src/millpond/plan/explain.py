@@ -6,6 +6,7 @@ from millpond.plan.functions import is_mergeable
 from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Aggregate, Join, Limit, Op, Opaque, Project, Shared, Sort, Union, Window
 from millpond.plan.shapes import shape
+from millpond.plan.shortcuts.rules import shortcut_for
 from millpond.plan.split.goal import Goal
 from millpond.sizes import format_size
 
@@ -53,6 +54,7 @@ class _Explainer:
             state = self._own[op].state if op in self._own else 0
             facts = [f"~{shape(op).rows:,.0f} rows", *([f"holds {format_size(state)}"] if state >= 1024 else [])]
             facts += [f"unsplit: {op.reason}"] if isinstance(op, Opaque) else [f"split {way}"] if way else []
+            facts += [f"shortcut: {name}"] if (name := shortcut_for(op, self._goal)) else []
             lines.append(f"{'  ' * depth}{op.label}  ({', '.join(facts)})")
             depth += 1
         for child in op.inputs:

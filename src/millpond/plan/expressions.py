@@ -58,6 +58,10 @@ def column(name: str) -> Expr:
     return Expr("column", (), name, lambda: name)
 
 
+def integer(value: int) -> Expr:
+    return Expr("constant", (), str(value), lambda: str(value))
+
+
 def sql(text: str, op: str = "sql") -> Expr:
     """An expression that the planner wrote itself. `op` names a function whose result it resembles in size."""
     return Expr(op, tuple(map(column, dict.fromkeys(_NAME.findall(text)))), "", lambda: f"({text})")

@@ -62,10 +62,21 @@ ORDER_FREE = QUANTILES | {
 }
 
 
+#: Aggregates whose very point is the order of their input.
+FOLLOWS_ORDER = frozenset({"list", "string_agg", "first", "last", "any_value"})
+
+
+def keeps_several(call: Call) -> bool:
+    """With one more argument, min, max and the arg_ family return the n best."""
+    return call.function in ("min", "max", *PICKS) and len(call.args) > 1 + call.function.startswith("arg_")
+
+
+def kept_values(call: Call) -> int:
+    return (call.args[-1].integer or 1) if keeps_several(call) else 1
+
+
 def is_mergeable(call: Call) -> bool:
     """Whether the call can run on parts of a group, whose results are then merged."""
-    # With one more argument, min, max and the arg_ family return the n best.
-    keeps_several = call.function in ("min", "max", *PICKS) and len(call.args) > 1 + call.function.startswith("arg_")
-    if call.distinct or any(call.around) or keeps_several or (call.order and call.function not in ORDER_FREE):
+    if call.distinct or any(call.around) or keeps_several(call) or (call.order and call.function not in ORDER_FREE):
         return False
     return call.function in MERGED_BY or call.function in EXPORTS_STATE

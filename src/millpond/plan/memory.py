@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from millpond.plan.columns import HANDLE, describe, working_width
 from millpond.plan.expressions import Expr
-from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES
+from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, kept_values
 from millpond.plan.operators import (
     Aggregate,
     Apply,
@@ -147,6 +147,9 @@ def _join(op: Join, left: Shape, right: Shape) -> Need:
 
 
 def _aggregate(op: Aggregate, below: Shape) -> Need:
+    if op.sorted_as is not None:  # it could spill, but one thread reads its runs, so several pieces are always quicker
+        order = {key.column for call in op.calls.values() for key in call.order}
+        return Need(pinned=_sorted(below, below.width({*op.keys, *order})))
     groups = shape(op).rows
     copies = min(below.rows * len(op.sets or [()]), groups * _THREAD_COPIES)
     need = Need(copies * (below.width(op.keys) + _HASH_ROW), leak(op))
@@ -174,6 +177,7 @@ def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> Need:
     if call.function in ("approx_quantile", "reservoir_quantile", "approx_top_k"):
         return need + Need(groups * 16, min(rows * 32, groups * 20_000) + groups * 256)
     if call.function in ("min", "max", *PICKS):  # a long value lies outside the group's row, where it cannot spill
+        groups *= kept_values(call)
         inline = sum(min(width, HANDLE) + 8 for width in values)
         return need + Need(groups * inline, groups * sum(width - HANDLE for width in values if width > HANDLE) * 1.3)
     return need + Need(groups * {"count": 8, "count_star": 8, "sum": 24, "avg": 24}.get(call.function, 64))

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from millpond.plan.columns import Column
-from millpond.plan.expressions import Expr, column, sql
+from millpond.plan.expressions import Expr, Type, column, sql
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.simple import Range
 from millpond.tasks import FunctionCall, Job
@@ -210,6 +210,8 @@ class Aggregate(Op):
     rows_per_group: float | None = None
     #: Its results will be merged, so it may give several rows for one group.
     is_partial: bool = False
+    #: If set, its rows are sorted and each group's become lists; these are the types in which they cross Arrow.
+    sorted_as: Mapping[str, Type] | None = None
 
     def _columns(self) -> tuple[str, ...]:
         return (*self.keys, *self.calls, *self.groupings)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from millpond.plan.functions import KEEPS_ALL
 from millpond.plan.operators import (
     Aggregate,
     Filter,
@@ -58,7 +59,8 @@ def _narrow(op: Op, wanted: set[str]) -> Op:
         case Aggregate():
             calls = _only(op.calls, wanted)
             child = _exactly(op.child, _read(op.keys, (call.columns for call in calls.values())))
-            return replace(op, child=child, calls=calls)
+            keeps_all = any(call.function in KEEPS_ALL for call in calls.values())
+            return replace(op, child=child, calls=calls, sorted_as=op.sorted_as if keeps_all else None)
         case Window():
             if not (calls := _only(op.calls, wanted)):
                 return _narrow(op.child, wanted)

@@ -1,9 +1,10 @@
 """Operators back to SQL."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from millpond.plan.expressions import Type, fresh
+from millpond.plan.functions import FOLLOWS_ORDER
 from millpond.plan.operators import (
     Aggregate,
     Apply,
@@ -31,7 +32,7 @@ from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Needs, select_list, stand_in
 from millpond.plan.sources.simple import positional
 from millpond.sqltext import identifier
-from millpond.tasks import FunctionInput
+from millpond.tasks import FunctionInput, RunsInput
 
 _JOINS = {
     "inner": "JOIN",
@@ -74,6 +75,8 @@ class _Renderer:
                 return f"SELECT {select_list(op.columns)} FROM {table}"
             case Apply():
                 return self._apply(op)
+            case Aggregate() if op.sorted_as is not None and not self._needs.types_only:
+                return self._from_runs(op, op.sorted_as)
             case Aggregate():
                 return self._aggregate(op)
             case Window():
@@ -123,6 +126,20 @@ class _Renderer:
         items = select_list([*op.keys, *calls, *groupings]) if op.columns else "count(*) AS nothing"
         return f"SELECT {items} FROM ({self.query(op.child)}) GROUP BY {groups}"
 
+    def _from_runs(self, op: Aggregate, types: Mapping[str, Type]) -> str:
+        values = dict.fromkeys(call.args[0].sql for call in op.calls.values() if call.args)
+        lists = {value: fresh() for value in values}
+        order = next((call.order for call in op.calls.values() if call.order), ())
+        inner = replace(self._needs, inputs={})
+        items = ", ".join([*op.keys, *(f"{value} AS {name}" for value, name in lists.items())])
+        query = f"SELECT {items} FROM ({render(op.child, inner)}) ORDER BY {_order([*map(SortKey, op.keys), *order])}"
+        if not order and any(call.function in FOLLOWS_ORDER for call in op.calls.values()):
+            query += ", row_number() OVER () ASC"
+        table = self._needs.add(RunsInput(query, inner.inputs, len(op.keys), shape(op.child).batch_rows()))
+        typed = {value: f"CAST({name} AS {types[value].name}[])" for value, name in lists.items()}
+        results = {key: key for key in op.keys} | {name: _of_list(c, typed) for name, c in op.calls.items()}
+        return f"SELECT {', '.join(f'{types[n].cast(value)} AS {n}' for n, value in results.items())} FROM {table}"
+
     def _join(self, op: Join) -> str:
         items = select_list(f"__mark_join_marker AS {name}" if name == op.mark else name for name in op.columns)
         left, right = self.query(op.left), self.query(op.right)
@@ -139,6 +156,13 @@ def _call(call: Call) -> str:
     inside += " IGNORE NULLS" * call.ignore_nulls
     only = f" FILTER (WHERE {call.filter})" if call.filter else ""
     return f'{call.around[0]}system.main."{call.function}"({inside}){only}{call.around[1]}'
+
+
+def _of_list(call: Call, lists: Mapping[str, str]) -> str:
+    if not call.args:  # count(*)
+        return f"system.main.len({next(iter(lists.values()))})"
+    values, more = lists[call.args[0].sql], "".join(f", {arg.sql}" for arg in call.args[1:])
+    return values if call.function == "list" else f"system.main.list_aggregate({values}, '{call.function}'{more})"
 
 
 def _order(keys: Iterable[SortKey]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from millpond.plan.columns import HANDLE, UNKNOWN_ELEMENTS, Column, describe, selectivity
 from millpond.plan.expressions import conjunction
-from millpond.plan.functions import PICKS
+from millpond.plan.functions import PICKS, keeps_several, kept_values
 from millpond.plan.operators import (
     Aggregate,
     Apply,
@@ -109,6 +109,9 @@ def _result(call: Call, below: Shape, group_rows: float) -> Column:
         group_rows = min(group_rows, 2 * (call.frame.start.offset.integer or UNKNOWN_ELEMENTS))
     if call.function in ("list", "string_agg"):
         count = min(group_rows, value.distinct) if call.distinct else group_rows
+        return Column(HANDLE + count * value.width, elements=count)
+    if keeps_several(call):
+        count = min(group_rows, kept_values(call))
         return Column(HANDLE + count * value.width, elements=count)
     if call.function in _RETURNS_AN_INPUT:
         return value

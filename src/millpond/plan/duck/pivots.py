@@ -18,12 +18,13 @@ _AFTER_COLUMNS = {"using", "group", "order", "limit", "offset", "union", "except
 
 def is_open(text: str) -> bool:
     """Whether its columns are not known until some of it has run."""
-    return bool(_open_ends(text))
+    return bool(_open_spans(text))
 
 
 def with_listed_values(text: str, fetch: Callable[[str], Sequence[str]]) -> str:
     """`fetch` runs a query and returns its one column."""
-    ends = _open_ends(text)
+    text = _with_brackets(text)
+    ends = [stop for _, stop in _open_spans(text)]
     lists = [f"{_MARK}{n}" for n in range(len(ends))]
 
     def spelled() -> str:
@@ -39,12 +40,20 @@ def with_listed_values(text: str, fetch: Callable[[str], Sequence[str]]) -> str:
     return spelled()
 
 
-def _open_ends(text: str) -> list[int]:
-    return sorted(_open_columns(tokens(text))) if "pivot" in text.lower() else []
+def _with_brackets(text: str) -> str:
+    """In `ON a || b IN (...)`, the list would belong to `b`."""
+    spans = [(start, stop) for start, stop in _open_spans(text) if text[start] + text[stop - 1] != "()"]
+    for place, bracket in sorted((pair for span in spans for pair in zip(span, "()", strict=True)), reverse=True):
+        text = text[:place] + bracket + text[place:]
+    return text
 
 
-def _open_columns(words: list[Token]) -> Iterator[int]:
-    """Where each pivoted expression ends that has no list of values."""
+def _open_spans(text: str) -> list[tuple[int, int]]:
+    return sorted(_open_columns(tokens(text)), key=lambda span: span[1]) if "pivot" in text.lower() else []
+
+
+def _open_columns(words: list[Token]) -> Iterator[tuple[int, int]]:
+    """Where each pivoted expression starts and ends that has no list of values."""
     for at, pivot in enumerate(words):
         if pivot.word not in ("pivot", "pivot_wider"):
             continue
@@ -55,7 +64,7 @@ def _open_columns(words: list[Token]) -> Iterator[int]:
         for is_comma, group in itertools.groupby(clause[starts[-1] + 1 :] if starts else [], lambda w: w.text == ","):
             expression = list(group)
             if not is_comma and all(word.word != "in" for word in expression):
-                yield expression[-1].stop
+                yield expression[0].start, expression[-1].stop
 
 
 def _value_queries(value: Any, scope: list[Node]) -> Iterator[tuple[str, str]]:

@@ -12,13 +12,13 @@ from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal, scanned_bytes
 from millpond.sizes import MiB
 
-# Starting another executor costs about as much as working on this much input.
+# Starting another executor costs about as much as working on this much input and state.
 _LEAST_BYTES = 128 * MiB
 
 
 def piece_count(op: Op, state: float, goal: Goal) -> int:
     """Like `Goal.count`, for a way to split in which more pieces cost no more passes over the input."""
-    lane = _lane(goal, scanned_bytes(op))
+    lane = _lane(goal, _work(op))
     if lane is None or goal.reserved > lane.capacity / 3:
         return goal.count(op, state)
     return replace(lane, parts=goal.parts * lane.lanes).count(op, state)
@@ -26,17 +26,21 @@ def piece_count(op: Op, state: float, goal: Goal) -> int:
 
 def for_each_lane(op: Op, goal: Goal) -> Goal:
     """The goal under which a pipeline gets a piece for each lane."""
-    lane = _lane(goal, scanned_bytes(op))
+    lane = _lane(goal, _work(op))
     return replace(goal, parts=goal.parts * lane.lanes) if lane and _fits(op, lane) else goal
 
 
 def placed(pieces: Sequence[Op], goal: Goal) -> list[tuple[Op, Goal]]:
     """Each piece with the goal that it runs under: a lane's if it fits one, and if there is work for all lanes."""
-    lane = _lane(goal, sum(map(scanned_bytes, pieces)))
+    lane = _lane(goal, sum(map(_work, pieces)))
     small = {piece for piece in pieces if lane and _fits(piece, lane)}
     if lane is None or len(small) < goal.parts * lane.lanes:
         return [(piece, goal) for piece in pieces]
     return [(piece, lane if piece in small else goal) for piece in pieces]
+
+
+def _work(op: Op) -> float:
+    return scanned_bytes(op) + plan_need(op).state
 
 
 def _lane(goal: Goal, size: float) -> Goal | None:

@@ -38,3 +38,8 @@ def sample_keys(context: Context, op: Op, keys: tuple[str, ...], key_hash: str, 
     # Chao's estimator, counting blocks rather than rows, since equal keys often lie together.
     unseen = min(singles * singles / (2 * doubles + 1), singles * (1 / covered - 1))
     return KeySample(total / covered, seen + unseen, tuple((h, n / total) for h, n in zip(hashes, counts, strict=True)))
+
+
+def rows_per_key(context: Context, op: Op, keys: tuple[str, ...], goal: Goal) -> float:
+    sample = sample_keys(context, op, keys, f"hash({', '.join(keys)})", goal)
+    return max(1, sample.rows / sample.groups)

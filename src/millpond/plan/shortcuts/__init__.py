@@ -1,0 +1,1 @@
+"""Rewrites that do less work than the plan as written, where that would not fit in memory. One in each file."""

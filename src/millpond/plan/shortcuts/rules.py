@@ -1,0 +1,56 @@
+"""Which shortcuts there are, and taking them before a plan is split."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from millpond.plan.operators import ROW_WISE, Aggregate, Op, Opaque, Shared, Union
+from millpond.plan.prune import prune
+from millpond.plan.shortcuts import best_rows, few_values, narrow_window, numbered_cases, rank_threshold, sorted_groups
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal
+from millpond.plan.split.rules import with_shared_stored
+
+#: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
+RULES = (best_rows, rank_threshold, narrow_window, numbered_cases, few_values, sorted_groups)
+
+
+def shortcut_for(op: Op, goal: Goal) -> str | None:
+    """The name of the first that looks worth taking at this operator."""
+    return next((rule.NAME for rule in RULES if _may_take(goal) and rule.applies(op, goal.alone())), None)
+
+
+def has_shortcut(op: Op, goal: Goal) -> bool:
+    return any(shortcut_for(below, goal) for below in op.walk())
+
+
+def with_shortcuts(context: Context, op: Op, goal: Goal) -> Op:
+    """Stages that the shortcuts need have run. After a failure, the plan goes back to DuckDB's own aggregates."""
+    if goal.failures:
+        return _unsorted(op)
+    if not has_shortcut(op, goal) or any(isinstance(below, Opaque) for below in op.walk()):
+        return op
+    if any(isinstance(below, Shared) for below in op.walk()):
+        op = prune(with_shared_stored(context, op, goal, {}), op.columns)
+    return prune(_taken(context, op, goal.alone(), lambda pieces: pieces), op.columns)
+
+
+def _may_take(goal: Goal) -> bool:
+    return not (goal.forced or goal.is_wary or goal.batch_rows)
+
+
+def _taken(context: Context, op: Op, goal: Goal, settle: Callable[[Op], Op]) -> Op:
+    """From the top, since a filter on a window is one pattern. A shortcut may return pieces that are already cut."""
+    for rule in RULES:
+        if rule.applies(op, goal) and (new := rule.rewritten(context, op, goal)):
+            if isinstance(new, Union) and new.is_split:
+                return settle(new)
+            op = new
+    below = settle if isinstance(op, ROW_WISE) else lambda pieces: context.store(pieces, goal)
+    return op.with_inputs(*(_taken(context, child, goal, below) for child in op.inputs)) if op.inputs else op
+
+
+def _unsorted(op: Op) -> Op:
+    if not any(isinstance(below, Aggregate) and below.sorted_as for below in op.walk()):
+        return op
+    op = op.with_inputs(*map(_unsorted, op.inputs))
+    return replace(op, sorted_as=None) if isinstance(op, Aggregate) else op

@@ -1,0 +1,60 @@
+"""Aggregates that keep every value, by one sort.
+
+DuckDB grows a buffer for each group and call, in memory that cannot spill, and sorts each ordered one by itself. Here
+the rows are sorted once, and the executor passes each group's run on as lists.
+
+Before: string_agg(s, ',' ORDER BY t), median(x) by k. After: functions of lists, over the runs of a sort by k, t.
+"""
+
+import re
+from dataclasses import replace
+
+from millpond.plan.functions import FOLLOWS_ORDER, KEEPS_ALL, QUANTILES
+from millpond.plan.memory import own_need
+from millpond.plan.operators import Aggregate, Call, Op, Scan
+from millpond.plan.shapes import shape
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal
+
+NAME = "one sort for all groups"
+# With fewer groups each is long, and DuckDB's own buffers cost little.
+_FEWEST_GROUPS = 20
+_LONGEST_GROUP = 10_000
+_OF_LISTS = QUANTILES | {
+    *("list", "string_agg", "entropy", "histogram", "count", "min", "max", "sum", "avg", "first", "last"),
+    *("any_value", "bool_and", "bool_or", "stddev_samp", "stddev_pop", "var_samp", "var_pop"),
+}
+# Types that cross Arrow unchanged. In a key, Arrow must also call the same values equal as DuckDB does.
+_KEY = r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DECIMAL\(\d+, ?\d+\)|VARCHAR|DATE|TIMESTAMP( WITH TIME ZONE)?"
+_VALUE = rf"""(?:STRUCT\(|(?:\w+|"(?:[^"]|"")*") (?=[A-Z])|(?:{_KEY}|FLOAT|DOUBLE)(?=$|[\[,)])|\[\]|, |\))+"""
+
+
+def applies(op: Op, goal: Goal) -> bool:
+    if not isinstance(op, Aggregate) or not op.keys or op.sets is not None or op.sorted_as is not None:
+        return False
+    calls = op.calls.values()
+    if not any(call.function in KEEPS_ALL for call in calls) or not all(map(_works_on_lists, calls)):
+        return False
+    has_one_order = len({call.order for call in calls if call.order or call.function in FOLLOWS_ORDER}) <= 1
+    is_many = shape(op).rows >= max(_FEWEST_GROUPS, shape(op.child).rows / _LONGEST_GROUP)
+    # The sort runs on a connection of its own, which has not the session's current schema.
+    reads_catalog = any(isinstance(below, Scan) and below.source.in_catalog for below in op.walk())
+    return has_one_order and is_many and not reads_catalog and not goal.holds(own_need(op).state)
+
+
+def rewritten(context: Context, op: Aggregate, _goal: Goal) -> Op | None:
+    types = {**context.types(op.child), **context.types(op)}
+    values = {call.args[0].sql for call in op.calls.values() if call.args}
+    is_plain = all(re.fullmatch(_KEY, types[key].name) for key in op.keys)
+    is_plain &= all(re.fullmatch(_VALUE, types[value].name) for value in values)
+    return replace(op, sorted_as=types) if is_plain and not context.has_collations else None
+
+
+def _works_on_lists(call: Call) -> bool:
+    if call.distinct or call.filter or any(call.around):
+        return False
+    if call.function == "count_star":
+        return True
+    if call.function in QUANTILES and call.order:  # WITHIN GROUP, whose direction is part of the question
+        return False
+    return call.function in _OF_LISTS and bool(call.args[0].name) and not any(arg.columns for arg in call.args[1:])

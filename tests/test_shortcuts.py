@@ -1,0 +1,90 @@
+"""Each shortcut gives DuckDB's answer, and is left alone where it would not."""
+
+import pytest
+
+from commands import make
+from generator.harness import every_shortcut
+from oracle import assert_same
+
+# `id` is unique. `k` has NULLs and one group longer than a batch of the runs that are read from a sort.
+ROWS = """
+SELECT i AS id, CASE WHEN i % 50 = 0 THEN NULL WHEN i % 3 = 0 THEN 0 ELSE hash(i) % 900 END::INTEGER AS k,
+       nullif(hash(i, 1) % 12, 3)::INTEGER AS few, ['a', 'A', '', 'it''s', NULL][i % 5 + 1] AS s,
+       ['nan', '-0.0', '0.0', 'inf', '1.5', NULL][i % 6 + 1]::DOUBLE AS f, (i % 977 / 4)::DECIMAL(9, 2) AS m,
+       TIMESTAMPTZ '2020-01-01 00:00:00+00' + to_hours(i % 700) AS moment, repeat(md5(i::VARCHAR), 8) AS wide
+FROM range({}, {}) r(i)
+"""
+PLACED = "SELECT *, {}() OVER (PARTITION BY {} ORDER BY {}) AS place FROM t QUALIFY place {}"
+CASES = [
+    ("best_rows", PLACED.format("row_number", "k", "f DESC, few NULLS FIRST, id", "= 1")),
+    ("best_rows", PLACED.format("row_number", "f, s COLLATE NOCASE", "s COLLATE NOCASE, id DESC", "BETWEEN 2 AND 3")),
+    ("best_rows", "SELECT DISTINCT ON (k) * FROM t WHERE few > 1 ORDER BY k, s DESC, id"),
+    ("best_rows", f"SELECT place, sum(id) FROM ({PLACED.format('row_number', 'few', 'm, id', '< 4')}) GROUP BY 1"),
+    ("rank_threshold", PLACED.format("rank", "few, f", "s DESC NULLS FIRST", "<= 3")),
+    ("rank_threshold", PLACED.format("dense_rank", "few", "f", "= 1")),
+    ("narrow_window", PLACED.format("dense_rank", "few", "m", "<= 3")),
+    ("narrow_window", "SELECT *, sum(m) OVER (PARTITION BY few ORDER BY id) FROM t WHERE s <> 'a'"),
+    ("sorted_groups", "SELECT k, string_agg(s, '|' ORDER BY f DESC, id), count(*), count(s) FROM t GROUP BY k"),
+    ("sorted_groups", "SELECT k, s, list({'a b': f, 'l': [m, NULL], 't': moment} ORDER BY id) FROM t GROUP BY ALL"),
+    ("sorted_groups", "SELECT k, list(wide), first(id) FROM t WHERE id < 1500 GROUP BY k"),
+    ("sorted_groups", "SELECT m, median(f), quantile_disc(s, [0.1, 0.9]), quantile_cont(id, 0.3) FROM t GROUP BY m"),
+    ("sorted_groups", "SELECT k, list(s ORDER BY id) FROM t WHERE md5(wide) < '0' GROUP BY k"),
+    ("sorted_groups", "SELECT k, list(id ORDER BY id), min(wide) FROM t GROUP BY k"),
+    ("few_values", "SELECT k, list(DISTINCT s ORDER BY s), count(DISTINCT s), count(DISTINCT few) FROM t GROUP BY k"),
+    ("few_values", "SELECT k, list(DISTINCT few ORDER BY few DESC) FILTER (id % 7 = 0) FROM t GROUP BY k"),
+    ("few_values", "SELECT k, list(DISTINCT s ORDER BY s) FILTER (m < 9), count(DISTINCT s) FILTER (m < 9) FROM t GROUP BY k"),
+    ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
+    (None, "SELECT k, count(DISTINCT s COLLATE NOCASE), count(DISTINCT f) FROM t GROUP BY k"),
+    (None, "SELECT f + 0, id % 30, list(id ORDER BY id) FROM t GROUP BY ALL"),
+    (None, "SELECT k, list(s ORDER BY id), list(m ORDER BY id DESC) FROM t GROUP BY k"),
+    (None, "SELECT k, list(to_days(few) ORDER BY id) FROM t GROUP BY k"),
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shortcuts")
+    for part in range(3):
+        (path / f"part={part}").mkdir()
+        make(f"COPY ({ROWS.format(part * 9000, part * 9000 + 9000)}) TO '{path}/part={part}/t.parquet'")
+    return path
+
+
+def over(folder, query, hive=False):
+    table = f"read_parquet('{folder}/*/t.parquet', hive_partitioning = {hive})"
+    return f"WITH t AS NOT MATERIALIZED (FROM {table}) FROM ({query})"
+
+
+@pytest.mark.parametrize(("name", "query"), CASES)
+def test_a_shortcut_gives_the_same_rows(whole, folder, name, query):
+    with every_shortcut() as taken:
+        assert_same(whole, over(folder, query))
+    assert taken[:1] == ([name] if name else [])
+
+
+def test_rows_are_not_numbered_where_a_condition_can_drop_files(whole, folder):
+    with every_shortcut() as taken:
+        assert_same(whole, over(folder, PLACED.format("row_number", "part, few", "id", "= 1 AND part > 0"), hive=True))
+    assert taken == ["rank_threshold"]
+
+
+def test_a_sort_for_groups_has_the_settings_of_the_session(new_session, folder):
+    query = over(folder, "SELECT k, list(moment::DATE ORDER BY id) FROM t GROUP BY k")
+    with every_shortcut() as taken:
+        assert_same(new_session(), query, setup="SET TimeZone = 'Asia/Tokyo'; SET produce_arrow_string_view = true")
+    assert taken == ["sorted_groups"]
+
+
+@pytest.mark.parametrize("name", ["best_rows", "narrow_window", "sorted_groups"])
+def test_a_shortcut_on_rows_larger_than_the_limit(new_session, name):
+    rows = "SELECT i, hash(i) % 30000 AS k, repeat(md5(i::VARCHAR), 5) AS wide FROM range(600000) r(i)"
+    make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
+    inner = {
+        "best_rows": "FROM 't.parquet' QUALIFY row_number() OVER (PARTITION BY k ORDER BY i DESC) <= 4",
+        "narrow_window": "SELECT *, lag(i) OVER (PARTITION BY k ORDER BY i) FROM 't.parquet'",
+        "sorted_groups": "SELECT k, string_agg(wide, '' ORDER BY i) FROM 't.parquet' GROUP BY k",
+    }[name]
+    session, query = new_session(memory_limit="220MiB"), f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM ({inner})"
+    assert "shortcut: " in session.sql(query).explain()
+    assert_same(session, query)
+    assert session.stats()["retries"] == 0
