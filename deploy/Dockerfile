@@ -10,7 +10,7 @@ FROM python:3.11-slim
 ARG RAY_VERSION=2.61.0
 # Not in a virtual environment: KubeRay starts Ray from a login shell, which resets PATH.
 RUN --mount=from=build,source=/wheels,target=/wheels \
-    pip install --no-cache-dir "$(echo /wheels/millpond-*.whl)[ray,s3]" "ray==${RAY_VERSION}" \
+    pip install --no-cache-dir "$(echo /wheels/millpond-*.whl)[functions,ray,s3]" "ray==${RAY_VERSION}" \
     && useradd --uid 10001 --user-group --create-home millpond
 USER 10001:10001
 WORKDIR /home/millpond

@@ -15,6 +15,7 @@ import yaml
 import millpond
 from commands import wait_until
 from millpond import config, machine
+from millpond.config.node import on_node
 from millpond.sizes import GiB
 
 DEPLOY = Path(__file__).resolve().parent.parent.parent / "deploy"
@@ -109,9 +110,9 @@ def api(tmp_path_factory):
 
 @pytest.fixture
 def in_pod(monkeypatch):
-    """What Millpond makes of a pod's file and variables, with the kubelet's part played here."""
+    """What a node, or a client on the head, makes of its pod's file and variables. The kubelet is played here."""
 
-    def load(values, role="worker"):
+    def load(values, role="worker", **client):
         documents = render(values)
         (container,) = pods(documents)[role]["spec"]["containers"]
         known = {"metadata.name": "pod-7", "limits.memory": str(ALLOCATABLE)}
@@ -125,7 +126,8 @@ def in_pod(monkeypatch):
         monkeypatch.setattr(machine, "memory_rooms", lambda: [machine.Room(16 * GiB, 15 * GiB, "the machine")])
         monkeypatch.setattr(machine, "cpu_count", lambda: 8)
         monkeypatch.setattr(machine, "oom_group", lambda: None)
-        settings = config.resolve(config=file, **({"address": ""} if role == "worker" else {}))
+        monkeypatch.setenv("MILLPOND_CONFIG", str(file))
+        settings = on_node(client, {}, {"CPU": 8}, beside=1) if role == "worker" else config.resolve()
         assert str(settings.scratch) == mounts["millpond-scratch"]
         assert "millpond-shuffle" not in mounts or settings.shuffle_path == mounts["millpond-shuffle"]
         return settings
@@ -182,6 +184,19 @@ def test_millpond_reads_the_same_limits(in_pod, variant, limit, budget, kill, di
     assert settings.thresholds.kill_fraction * limit == pytest.approx(kill)
 
 
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_client_cannot_raise_them(in_pod, variant):
+    own, asked = in_pod(VARIANTS[variant]), in_pod(VARIANTS[variant], memory_limit=99 * GiB, disk_budget=10**15)
+    assert (asked.memory_limit, asked.disk_budget, asked.thresholds) == (own.memory_limit, own.disk_budget, own.thresholds)
+
+
+def test_values_given_with_set():
+    options = ["--set", "worker.outOfCore.memoryBudgetFraction=0.7,image.tag=20260101"]
+    done = helm("template", CHART, *options, values={})
+    assert "budget_fraction = 0.7\n" in done.stdout, done.stderr
+    assert 'image: "millpond:20260101"' in done.stdout
+
+
 def test_the_default_ladder_is_millponds_own(in_pod):
     assert astuple(in_pod({}).thresholds) == astuple(config.Thresholds())
 
@@ -236,6 +251,8 @@ def test_any_release_gets_a_name_that_kuberay_takes(release):
         (worker({"memory": "8G"}, outOfCore={"oomKillThresholdMB": 6000}), "below the kill threshold"),
         (worker({"memory": "8G"}, outOfCore={"oomKillThresholdMB": 8001}), "above the workers' memory limit"),
         (worker({"memory": "8GB"}), "memory"),
+        (worker({"memory": "4096m"}), "limit is 4 bytes"),
+        (worker(outOfCore={"memoryBudgetFraction": "0.0"}), "memoryBudgetFraction"),
         (worker(autoscaling={"enabled": True}), "requests.cpu"),
         (worker({"cpu": 1}, autoscaling={"enabled": True, "minReplicas": 11}), "must not be above"),
         ({"shuffleData": {"type": "s3"}}, "must name a bucket"),

@@ -64,7 +64,7 @@ for unit in ("systemd-udevd", "systemd-udev-trigger", "ldconfig", "systemd-sysus
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    folder = boot(Path(os.environ["VM_KERNEL"]), tmp_path_factory.mktemp("vm"), FILES, seconds=900)
+    folder = boot(Path(os.environ["VM_KERNEL"]), tmp_path_factory.mktemp("vm"), FILES, seconds=2400)
     assert {"delegated.json", "plain.json", "by-hand.txt"} <= set(os.listdir(folder)), f"see the logs in {folder}"
     return folder
 

@@ -23,7 +23,7 @@ spec:
   {{- end }}
   containers:
     - name: runtime
-      image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+      image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion | toJson | trimAll "\"") | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       securityContext: {{- toYaml ($values.securityContext | default dict) | nindent 8 }}
       resources: {{- include "millpond.resources" $deployment.runtimeContainer | nindent 8 }}

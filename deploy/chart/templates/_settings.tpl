@@ -34,6 +34,9 @@ path = {{ required "shuffleData.s3.url must name a bucket, as in s3://bucket/pre
 {{- $limit := include "millpond.workerMemory" . | float64 -}}
 {{- $budget := float64 .Values.worker.outOfCore.memoryBudgetFraction -}}
 {{- $threshold := .Values.worker.outOfCore.oomKillThresholdMB | default 0 | int64 -}}
+{{- if and (include "millpond.workerMemory" .) (lt $limit 1e9) -}}
+{{- fail (printf "the workers' memory limit is %d bytes, and Ray and Millpond need at least 1G" (int64 $limit)) -}}
+{{- end -}}
 {{- $kill := 0.95 -}}
 {{- if and $limit $threshold }}{{ $kill = divf (mulf $threshold 1e6) $limit }}{{ end -}}
 {{- if gt $kill 1.0 }}{{ fail "worker.outOfCore.oomKillThresholdMB is above the workers' memory limit" }}{{ end -}}
