@@ -1,9 +1,5 @@
 """Slicing files, and what is frozen about them."""
 
-import csv
-import io
-import itertools
-import random
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,8 +9,6 @@ import millpond as mp
 import oracle
 from commands import make
 from millpond.events import TaskEnded
-from millpond.storage.text import record_starts
-from millpond.tasks import ToRecordStarts
 from oracle import assert_same
 
 ROWS = """SELECT i, i % 5 AS k, ['plain', 'a,b', 'say "hi"', e'two\\nlines', NULL, 'é'][i % 6 + 1] AS s, i / 4 AS x,
@@ -76,24 +70,6 @@ def test_one_schema_serves_all_files(split, suffix, by_name):
     for n, items in enumerate(["SELECT i, 1.5::DOUBLE AS x FROM", "SELECT 2 AS x, i FROM", third]):
         make(f"COPY ({items} range(100) r(i)) TO 'p{n}.{suffix}'")
     assert_same(split, f"SELECT x, sum(i) FROM read_{suffix}('p*.{suffix}', union_by_name = {by_name}) GROUP BY x")
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_record_starts_are_found_past_quoted_newlines(seed):
-    chance, records = random.Random(seed), []
-    style = {"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_ALL} if seed % 2 else {}
-    for _ in range(chance.randrange(1, 40)):
-        text = io.StringIO()
-        values = ["".join(chance.choices('ab,"\n \\', k=chance.randrange(6))) for _ in range(2)]
-        csv.writer(text, lineterminator=chance.choice(["\n", "\r\n"]), **style).writerow(values)
-        records.append(text.getvalue() if chance.random() < 0.8 else '5" disk,x\n')
-    Path("t.csv").write_bytes("".join(records).encode())
-    ends = list(itertools.accumulate(map(len, records)))
-    offsets = sorted(chance.choices(range(ends[-1]), k=4))
-    found = list(record_starts(ToRecordStarts("t.csv", tuple(offsets), ",", '"', "\\" if seed % 2 else '"')))
-    assert set(found) <= set(ends)
-    assert found[0] == min(end for end in ends if end > offsets[0])
-    assert all(start > offset for start, offset in zip(found, offsets, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -188,7 +164,7 @@ SCANS = {
         "read_csv('*.csv', auto_detect = false, columns = {i: 'INTEGER', s: 'VARCHAR'})",
     ),
     "CSV by name": (
-        {"a.csv": "x,d\n1.50,01/25/2020\n", "b.csv": "y;X;d\n" + lines("#;a;01/02/2020"), "c.csv": "z\n" + lines("#")},
+        {"a.csv": "x,d\n1.50,01/25/2020\n", "b.csv": "y;X;d\n" + lines("#;a;01/22/2020"), "c.csv": "z\n" + lines("#")},
         "read_csv('*.csv', union_by_name = true, types = {z: 'SMALLINT'})",
     ),
     "CSV in Hive folders": (

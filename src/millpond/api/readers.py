@@ -1,7 +1,5 @@
 """A session's sources: files, and a range of numbers."""
 
-import glob
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 from millpond.api.expr import names, types, values
 from millpond.api.expr.core import whole_number
 from millpond.api.joining import concat
-from millpond.api.paths import Paths, patterns
+from millpond.api.paths import Paths, path_texts
 from millpond.errors import QueryError
-from millpond.plan.sources.ipc import SUFFIXES as IPC_SUFFIXES
 from millpond.sqltext import identifier, literal, literal_list, literal_struct
+from millpond.storage.names import ENDINGS, kind_of
+from millpond.tasks.questions import Find, Found
 
 if TYPE_CHECKING:
+    from millpond.api.connection import Connection
     from millpond.api.frame import DataFrame
 
 # Polars' and pandas' names for DuckDB's options.
@@ -32,7 +32,7 @@ _TYPED = ("columns", "types", "dtypes", "column_types", "hive_types", "auto_type
 
 
 class Readers(ABC):
-    """Each reader takes a file, a folder, a glob, or a list of them, and reads no rows until they are asked for.
+    """Each reader takes a file, a folder, a glob, a URL or a list of them, and reads no rows until they are asked for.
 
     Args:
         columns: Keep only these columns.
@@ -43,11 +43,14 @@ class Readers(ABC):
     @abstractmethod
     def _source(self, sql: str) -> "DataFrame": ...
 
+    @abstractmethod
+    def _live(self) -> "Connection": ...
+
     def read_parquet(
         self, paths: Paths, *, columns: Sequence[str] | None = None, recursive: bool = True, **options: Any
     ) -> "DataFrame":
         """Parquet files. Hive folders such as `year=2026/` give columns."""
-        return self._read("read_parquet", patterns(paths, (".parquet", ".pq"), recursive=recursive), columns, options)
+        return self._read("parquet", paths, recursive, columns, options)
 
     def read_csv(
         self,
@@ -59,8 +62,7 @@ class Readers(ABC):
         **options: Any,
     ) -> "DataFrame":
         """Delimited text. `schema` gives every column's name and type, in order; without it they are detected."""
-        found = patterns(paths, (".csv", ".tsv"), recursive=recursive)
-        return self._read("read_csv", found, *_declared(schema, columns, options))
+        return self._read("csv", paths, recursive, *_declared(schema, columns, options))
 
     def read_json(
         self,
@@ -72,22 +74,19 @@ class Readers(ABC):
         **options: Any,
     ) -> "DataFrame":
         """JSON, with one object on each line or as one array. `schema` gives the keys to read, and their types."""
-        found = patterns(paths, (".jsonl", ".json", ".ndjson"), recursive=recursive)
-        return self._read("read_json", found, *_declared(schema, columns, options))
+        return self._read("json", paths, recursive, *_declared(schema, columns, options))
 
     def read_ipc(
         self, paths: Paths, *, columns: Sequence[str] | None = None, recursive: bool = True, union_by_name: bool = False
     ) -> "DataFrame":
         """Arrow IPC files or streams, whose names end in .arrow, .arrows, .ipc or .feather."""
-        tables = []
-        for pattern in patterns(paths, IPC_SUFFIXES, recursive=recursive):
-            is_whole = pattern.lower().endswith(IPC_SUFFIXES) and not union_by_name
-            files = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-            if odd := [file for file in files if not file.lower().endswith(IPC_SUFFIXES)]:
-                raise QueryError(f"the name of an Arrow file must end in {', '.join(IPC_SUFFIXES)}: {odd[0]!r}")
-            if not files:
-                raise QueryError(f"no file matches {pattern!r}")
-            tables += [pattern] if is_whole and len(files) > 1 else files
+        tables: list[str] = []
+        for path in path_texts(paths):
+            found = self._find(Find((path,), "arrow", recursive))
+            if odd := [file.path for file in found.files if kind_of(file.path) != "arrow"]:
+                raise QueryError(f"the name of an Arrow file must end in {', '.join(ENDINGS['arrow'])}: {odd[0]!r}")
+            is_whole = len(found.files) > 1 and not found.is_listed and not union_by_name
+            tables += found.patterns if is_whole else [file.path for file in found.files]
         frames = [self._source(f"SELECT * FROM {literal(table)}") for table in tables]
         whole = concat(frames, how="diagonal_relaxed" if union_by_name else "vertical") if frames[1:] else frames[0]
         return _only(whole, columns)
@@ -101,12 +100,17 @@ class Readers(ABC):
         names.check_new([name])
         return self._source(f"SELECT range AS {identifier(name)} FROM system.main.range({', '.join(map(str, bounds))})")
 
+    def _find(self, request: Find) -> Found:
+        with self._live().working():
+            return self._live().state.find(request)
+
     def _read(
-        self, function: str, paths: Sequence[str], columns: Sequence[str] | None, options: Mapping[str, Any]
+        self, kind: str, paths: Paths, recursive: bool, columns: Sequence[str] | None, options: Mapping[str, Any]
     ) -> "DataFrame":
+        texts = path_texts(paths) if recursive else self._find(Find(path_texts(paths), kind, recursive)).patterns
         given = {_SPELLINGS.get(key, key): value for key, value in options.items() if value is not None}
         named = "".join(f", {identifier(key)} := {_option(key, value)}" for key, value in given.items())
-        return _only(self._source(f"SELECT * FROM system.main.{function}({literal_list(paths)}{named})"), columns)
+        return _only(self._source(f"SELECT * FROM system.main.read_{kind}({literal_list(texts)}{named})"), columns)
 
 
 def _only(frame: "DataFrame", columns: Sequence[str] | None) -> "DataFrame":

@@ -22,7 +22,9 @@ def metrics(history: History) -> str:
 def _families(history: History) -> Iterator[tuple[str, str, _Samples]]:
     """A name that ends in `_total` is a counter's; the rest are gauges."""
     memory, labels = history.memory, list(history.labels)
-    workers = [({"worker": history.worker_name(worker)}, sample.event) for worker, sample in sorted(memory.latest.items())]
+    workers = [
+        ({"worker": history.worker_name(worker)}, sample.event) for worker, sample in sorted(memory.latest.items())
+    ]
     held: Counter[str] = Counter()
     for label, size in (pair for sample in memory.latest.values() for pair in sample.by_label):
         held[operator(labels[label])] += size

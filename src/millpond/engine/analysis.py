@@ -1,15 +1,19 @@
 """From the user's text to a plan, or else to that text as one opaque operator."""
 
+import contextlib
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from millpond.engine.parameters import as_numbers
+from millpond.engine.reading import Prepared, prepare
 from millpond.engine.relations import Schema, Step
 from millpond.engine.state import State
 from millpond.errors import OutOfMemoryError, QueryError
 from millpond.plan.duck import dialect, pivots
-from millpond.plan.duck.reader import Plan, read_plan
+from millpond.plan.duck.long_lists import read_with_short_lists
+from millpond.plan.duck.reader import Plan
 from millpond.plan.duck.retype import retyped
 from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.duck.tables import Surroundings
@@ -23,6 +27,7 @@ from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.sources.simple import positional
 from millpond.sqltext import identifier
 from millpond.storage import stamps
+from millpond.storage.remote import is_url, redacted
 from millpond.tasks import Failure, FileStamp, Job, ToTypes
 
 
@@ -35,12 +40,16 @@ class Analysis:
     version: int
     #: Known only where the plan is that text, as one opaque operator.
     schema: Schema | None = None
+    #: False if only a new listing can tell whether its files are the same.
+    is_lasting: bool = True
 
     @property
     def is_text(self) -> bool:
         return self.schema is not None
 
     def is_current(self, state: State) -> bool:
+        if not self.is_lasting:
+            return False
         try:
             stamps.verify(self.stamps)
         except QueryError:
@@ -69,34 +78,52 @@ class Analyser:
         self._state, self._written, self._parameters = state, step.sql, step.parameters
         self._tables, self._lessons, self._fetch = tables, lessons, fetch
 
-    def _text(self) -> str:
-        """The user's text, with pivot values listed and widened CSV columns declared."""
+    def _prepared(self) -> Prepared:
+        """The user's text, with pivot values listed, readers' options set, and widened CSV columns declared."""
         text = self._written
-        try:
+        with contextlib.suppress(NotUnderstood):  # DuckDB will run it whole, or say what is wrong with it
             text = pivots.with_listed_values(text, self._fetch)
+        prepared = prepare(self._state, text, self._parameters)
+        with contextlib.suppress(NotUnderstood):
             for late in self._lessons.late_values:
-                text = self._declared(text, late)
-        except NotUnderstood:  # DuckDB will run it whole, or say what is wrong with it
-            pass
-        return text
+                prepared.text = self._declared(prepared, late)
+        return prepared
 
-    def _declared(self, text: str, late: LateValue) -> str:
+    def _listed(self, prepared: Prepared, patterns: Sequence[str]) -> tuple[FileStamp, ...]:
+        if patterns and tuple(patterns) not in prepared.listings:
+            self._state.note_urls(patterns)
+            prepared.listings[tuple(patterns)] = list_files(patterns, self._state)
+        return prepared.listings.get(tuple(patterns), ())
+
+    def _declared(self, prepared: Prepared, late: LateValue) -> str:
         def is_scan(patterns: Sequence[str]) -> bool:
-            files: Sequence[FileStamp] = list_files(patterns, ".csv", self._state)
-            return bool(files) and files[0].path == late.path
+            return any(redacted(file.path) == late.path for file in self._listed(prepared, patterns)[:1])
 
         views = self._state.ask("SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal", catalog=True)
-        return retyped(text, late.column, late.wider_type, is_scan, dict(views))
+        return retyped(prepared.text, late.column, late.wider_type, is_scan, dict(views))
 
-    def _job(self) -> tuple[Job, Mapping[str, Ipc]]:
-        job, arrow = self._state.text_job(self._text(), self._parameters)
+    def _job(self, prepared: Prepared) -> tuple[Job, Mapping[str, Ipc]]:
+        job, arrow = self._state.prepared_job(prepared, self._parameters)
         return replace(job, views={name: table.view for name, table in self._tables.items()}), arrow
 
     def schema(self, job: Job | None = None) -> Schema:
-        return self._state.answer(replace(job or self._job()[0], output=ToTypes())).rows
+        job = replace(job or self._job(self._prepared())[0], output=ToTypes())
+        try:
+            return self._state.answer(job).rows
+        except QueryError as error:
+            headline, quotes, _ = str(error).partition("\n\nLINE ")
+            if not quotes or job.sql == self._written:
+                raise
+        try:  # the user's own text is the one to quote, if it fails in the same way
+            self._state.answer(replace(job, sql=self._written))
+        except QueryError as error:
+            own, quotes, line = str(error).partition("\n\nLINE ")
+            headline += quotes + line if own.partition("\n")[0] == headline.partition("\n")[0] else ""
+        raise QueryError(headline)
 
     def analyse(self) -> Analysis:
-        state, (job, arrow) = self._state, self._job()
+        state, prepared = self._state, self._prepared()
+        job, arrow = self._job(prepared)
         if self._lessons.is_too_deep:
             return self.as_text(job, "it is nested too deeply to split")
         views = {**job.views, **{name: table.placeholder(name) for name, table in arrow.items()}}
@@ -110,9 +137,10 @@ class Analyser:
             return self.as_text(job, f"DuckDB gives no plan for it ({exported.message.splitlines()[0]})")
         widened = frozenset(late.column for late in self._lessons.late_values)
         bound = {**arrow, **self._tables}
-        around = Surroundings(state.functions, state, state.registry, bound, state.has_collations, widened)
+        listed = functools.partial(self._listed, prepared)
+        around = Surroundings(state.functions, state, state.registry, bound, state.has_collations, widened, listed)
         try:
-            plan = read_plan(exported.rows[0][-1], around)
+            plan = read_with_short_lists(exported.rows[0][-1], around)
             plan_need(plan.op)
         except NotUnderstood as reason:
             return self.as_text(job, f"the planner does not split {reason}")
@@ -121,7 +149,8 @@ class Analyser:
         except (QueryError, OutOfMemoryError) as error:  # running it tells the user what matters
             return self.as_text(job, f"its inputs could not be measured ({str(error).splitlines()[0]})")
         files = tuple({file for op in plan.op.walk() if isinstance(op, Scan) for file in op.source.stamps})
-        return Analysis(plan, job, files, state.version)
+        is_remote = bool(job.environment.urls) and any(is_url(file.path) for file in files)
+        return Analysis(plan, job, files, state.version, is_lasting=prepared.is_lasting and not is_remote)
 
     def as_text(self, job: Job, reason: str) -> Analysis:
         schema, tables = self.schema(job), self._tables.values()

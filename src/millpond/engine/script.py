@@ -3,24 +3,26 @@
 import contextlib
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from millpond.engine import settings
 from millpond.engine.execution import Wishes
+from millpond.engine.limits import check_script
 from millpond.engine.parameters import as_numbers, parameters_for
 from millpond.engine.query import Query
 from millpond.engine.relations import Relation, Step, with_tables
 from millpond.engine.sinks import TableSink
-from millpond.engine.state import State, named_arrow_paths
+from millpond.engine.state import State
 from millpond.engine.writing import copy
 from millpond.errors import DiskBudgetError, MillpondError, QueryError
 from millpond.events import Stage
-from millpond.plan.duck.statements import Copy, Fill, Other, Select, read_script
+from millpond.plan.duck.statements import Copy, Fill, Other, Select, Statement, read_script
 from millpond.plan.duck.tokens import tokens
 from millpond.sqltext import identifier, literal
 from millpond.storage.scratch import trim_database
+from millpond.storage.secrets import without_secrets
 from millpond.tasks import Parameters, ToArrow
 
 _RETURNS_ROWS = {"SELECT", "PRAGMA", "CALL", "EXPLAIN", "EXECUTE"}
@@ -47,7 +49,7 @@ class Scripts:
 
     def run(self, script: str, parameters: Parameters | None, frames: Frames = _NO_FRAMES) -> Iterator[Outcome]:
         """A query must be used before the next step is asked for, since later statements may change what it reads."""
-        statements = read_script(script)
+        statements = self._statements(script)
         if not statements:
             raise QueryError("there is no statement to run")
         for number, (statement, names) in enumerate(statements, 1):
@@ -74,7 +76,7 @@ class Scripts:
     def explain(self, script: str, parameters: Parameters | None) -> str:
         """The plan of each query. Only what is needed to bind them is carried out: no data is read or written."""
         plans = []
-        for statement, names in read_script(script):
+        for statement, names in self._statements(script):
             given = parameters_for(names, parameters)
             if not isinstance(statement, Other):
                 plans.append(Query.of_text(self._state, statement.query, given).explain())
@@ -91,9 +93,18 @@ class Scripts:
             self._change(statement, given, {})
         return "\n\n".join(plans) or "The script has no query to plan."
 
-    def define_views(self, views: Mapping[str, str], script: str) -> None:
+    def _statements(self, script: str) -> list[tuple[Statement, set[str]]]:
+        check_script(script, self._state.runtime.config.memory_limit)
+        try:
+            return read_script(script)
+        except QueryError as error:
+            raise QueryError(without_secrets(str(error), script)) from None
+
+    def define_views(self, find: Callable[[State], Mapping[str, str]], script: str) -> None:
         """Create the views that a script might use. Binding one reads its files, and the others may be damaged."""
-        words = [word.value.lower() for word in tokens(script)]
+        check_script(script, self._state.runtime.config.memory_limit)
+        views = find(self._state)
+        words = {word.value.lower() for word in tokens(script)} if views else set()
         lists_all = any(word in ("show", "information_schema", "export") or "duckdb_" in word for word in words)
         for name, query in views.items():
             if lists_all or any(name.lower() in word for word in words):
@@ -143,7 +154,7 @@ class Scripts:
         """Leave the statement to DuckDB, in one task."""
         state, words = self._state, [word.word for word in statement.words]
         returns_rows = statement.kind in _RETURNS_ROWS or "returning" in words
-        job, _ = state.text_job(statement.text, parameters)
+        job, arrow = state.text_job(statement.text, parameters)
         job = replace(job, environment=replace(job.environment, writes=True))
         if returns_rows:
             job = replace(job, output=ToArrow(str(state.runtime.scratch.new_folder("result"))))
@@ -161,7 +172,7 @@ class Scripts:
                 return self._whole(statement, numbers)
             raise
         if words[0] == "create":
-            state.arrow_paths |= named_arrow_paths(statement.text)
+            state.arrow_paths |= set(arrow)
         if returns_rows and (rows := Path(str(result.folder), "rows.arrow")).exists():
             return Query.of_text(state, f"FROM {literal(str(rows))}")
         return result.rows[0][0] if result.rows and isinstance(result.rows[0][0], int) else 0

@@ -5,8 +5,9 @@ Settings are a log that executors replay. So executors hold no state, and the cl
 anything: its memory has no ceiling, and folding one constant can take gigabytes.
 """
 
-import glob
+import contextlib
 import os
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,17 +16,19 @@ import duckdb
 from millpond.cluster.runtime import Runtime
 from millpond.engine.execution import Confinement, Execution
 from millpond.engine.locks import ReadWriteLock
+from millpond.engine.pipes import Pipes
+from millpond.engine.reading import Prepared, prepare
 from millpond.engine.resume import Resume
 from millpond.errors import QueryError
 from millpond.plan.calls import python_calls
 from millpond.plan.columns import fixed_width
 from millpond.plan.duck import dialect
-from millpond.plan.duck.statements import table_strings
 from millpond.plan.operators import Op
-from millpond.plan.sources import ipc
+from millpond.plan.sources.files import check_width
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.registry import Registry
 from millpond.sqltext import literal
+from millpond.storage.remote import is_url
 from millpond.storage.stamps import stamp
 from millpond.tasks import (
     Database,
@@ -40,6 +43,7 @@ from millpond.tasks import (
     ToRows,
     ToTypes,
 )
+from millpond.tasks.questions import Find, Found, Unchanged
 
 _ROWS = ToRows()
 
@@ -61,10 +65,11 @@ class Recent:
 class State:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.registry = Registry()
         self.resume = (
             Resume(runtime.journal, runtime.config.capacity, runtime.scratch.path) if runtime.journal else None
         )
+        self.registry, self.pipes = Registry(), Pipes(runtime.scratch)
+        self._noting = threading.Lock()
         #: Held for a whole statement, so that a table does not change between the pieces that read it.
         self.statements = ReadWriteLock()
         self._database_files = ReadWriteLock()
@@ -98,7 +103,8 @@ class State:
     def change(self, environment: Environment) -> None:
         if environment.settings != self._environment.settings:
             self.registry.forget()
-        self._environment = environment
+        with self._noting:
+            self._environment = replace(environment, urls=self._environment.urls)
         self.version += 1
 
     def execution(self, text: str = "", confinement: Confinement | None = None) -> Execution:
@@ -113,37 +119,54 @@ class State:
         with self.execution() as execution:
             return execution.run_whole(job, "planning the query")
 
-    def ask(self, sql: str, output: Output = _ROWS, *, catalog: bool = False) -> Sequence[Row]:
-        return self.answer(self.job(sql, output, catalog=catalog)).rows
+    def ask(
+        self, sql: str, output: Output = _ROWS, *, catalog: bool = False, files: Iterable[FileStamp] = ()
+    ) -> Sequence[Row]:
+        job = self.job(sql, output, catalog=catalog)
+        frozen = tuple(file for file in files if is_url(file.path)) if self._environment.urls else ()
+        return self.answer(replace(job, stamps=frozen)).rows
+
+    def find(self, request: Find) -> Found:
+        self.note_urls(request.paths)
+        found: Found = self.ask("", request)[0][0]
+        return found
 
     def verify(self, files: Iterable[FileStamp]) -> None:
         """Raise if any of them has changed."""
-        self.answer(replace(self.job("SELECT 1", catalog=False), stamps=tuple(files)))
+        if frozen := tuple(files):
+            self.ask("", Unchanged(frozen))
+
+    def note_urls(self, paths: Iterable[str]) -> None:
+        """Have executors read the schemes of these paths, and of the archives that they lie in."""
+        parts = (part for path in paths if "://" in path for part in (path, *path.split("::")[1:]) if is_url(part))
+        with self._noting:
+            known = {url.partition("://")[0]: url for url in self._environment.urls}
+            new = {scheme: url for url in parts if (scheme := url.partition("://")[0]) not in (*known, "file")}
+            if new:
+                self._environment = replace(self._environment, urls=(*known.values(), *new.values()))
 
     def text_job(self, text: str, parameters: Parameters | None) -> tuple[Job, Mapping[str, Ipc]]:
         """A job that runs the user's own text, and the Arrow files that it reads."""
-        arrow = self._arrow_tables(text)
-        return replace(self.job(text), parameters=parameters, inputs={n: t.input for n, t in arrow.items()}), arrow
+        return self.prepared_job(prepare(self, text, parameters), parameters)
 
-    def _arrow_tables(self, text: str) -> Mapping[str, Ipc]:
-        """The Arrow IPC files that a statement or a view may read, by the name that they go by there."""
-        tables = {path: self._arrow_table(path) for path in named_arrow_paths(text)}
-        for path in self.arrow_paths - set(tables):
-            try:
-                tables[path] = self._arrow_table(path)
-            except QueryError:  # it concerns only the queries that use its view, and DuckDB will tell them
-                continue
-        return tables
-
-    def _arrow_table(self, pattern: str) -> Ipc:
-        return self.arrow_files(
-            [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True)) or [pattern]
-        )
+    def prepared_job(self, prepared: Prepared, parameters: Parameters | None) -> tuple[Job, Mapping[str, Ipc]]:
+        arrow = {name: replace(self._arrow_table(files), first=files[0]) for name, files in prepared.arrow.items()}
+        for name in self.arrow_paths - set(arrow):
+            # It concerns only the queries that use its view, and DuckDB will tell them.
+            with contextlib.suppress(QueryError):
+                files = self.find(Find((name,), "arrow")).files
+                arrow[name] = replace(self._arrow_table(files), first=files[0])
+        inputs = {name: table.input for name, table in arrow.items()}
+        return replace(self.job(prepared.text), parameters=parameters, inputs=inputs), arrow
 
     def arrow_files(self, paths: Sequence[str]) -> Ipc:
-        files = tuple(map(stamp, paths))
-        first = replace(self.job("FROM rows", ToTypes(), catalog=False), inputs={"rows": IpcInput((paths[0],))})
+        return self._arrow_table(tuple(map(stamp, paths)))
+
+    def _arrow_table(self, files: tuple[FileStamp, ...]) -> Ipc:
+        first = self.job("FROM rows", ToTypes(), catalog=False)
+        first = replace(first, inputs={"rows": IpcInput((files[0].path,))}, stamps=files[:1])
         schema = self.answer(first).rows
+        check_width(files[0].path, len(schema))
         ((rows,),) = self.answer(replace(first, sql="SELECT count(*) FROM rows", output=_ROWS)).rows
         widths = [fixed_width(type_name) for _, type_name in schema]
         length = (files[0].size / max(1, rows) - sum(w or 0 for w in widths)) / max(1, widths.count(None))
@@ -155,9 +178,3 @@ def _own_time_zone() -> tuple[str, ...]:
     with duckdb.connect(config={"threads": 1}) as connection:
         ((zone,),) = connection.execute("SELECT current_setting('TimeZone')").fetchall()
     return (f"SET TimeZone = {literal(zone)}",)
-
-
-def named_arrow_paths(text: str) -> set[str]:
-    if not any(suffix in text.lower() for suffix in ipc.SUFFIXES):
-        return set()
-    return {name for name in table_strings(text) if name.lower().endswith(ipc.SUFFIXES)}

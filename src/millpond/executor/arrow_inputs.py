@@ -61,7 +61,7 @@ class ArrowSource(ArrowScanSource):
 def arrow_source(source: ShardInput | IpcInput | ParquetInput, grant: Grant, most_rows: int | None) -> ArrowSource:
     match source:
         case IpcInput():
-            return ArrowSource(ipc_schema(source.paths[0]), lambda: read_ipc(source), None, most_rows)
+            return ArrowSource(ipc_schema(source), lambda: read_ipc(source), None, most_rows)
         case ParquetInput():
             from millpond.storage.parquet import parquet_schema, read_parquet
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import duckdb
 
-from millpond.errors import QueryError
+from millpond.errors import MillpondError
+from millpond.executor.file_errors import one_line
+from millpond.storage.secrets import without_secrets
 from millpond.tasks import Cause, Failure, Job, TaskError, TextInput
 
 # DuckDB raises its out-of-memory error for a full spill quota too; only the text tells them apart.
@@ -20,18 +22,33 @@ _MEMORY = re.compile(
 _DAMAGE = re.compile(
     r"^(IO|Invalid) Error|TProtocol|(?i:thrift|compress|parquet|gzip|zstd|snappy|corrupt|out of buffer)"
 )
+# DuckDB passes on what a filesystem raised as the text of its traceback.
+_FROM_A_URL = re.compile(
+    r'(?s)File "[^"]*(?:url_filesystem|fetching)\.py".*?\n(?P<kind>[\w.]+Error)(?:: (?P<message>[^\n]*))?'
+)
+_OWN = ("cannot ", "there is no ", "no file ", "the folder ")
 _MOST_NAMED = 10
 _USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
 
 
 def with_file_names(failure: Failure, job: Job) -> Failure:
+    """As the user is to read it: with the file at fault, and with no secret."""
+    failure = _located(failure, job)
+    return replace(failure, message=without_secrets(failure.message, ";".join((job.sql, *job.environment.settings))))
+
+
+def _located(failure: Failure, job: Job) -> Failure:
     """Some of DuckDB's complaints about damaged data do not say where it is, or name the copy that it read."""
     for name, source in job.inputs.items():
         if isinstance(source, TextInput):
             where = f"{source.path} (from byte {source.start})".replace("\\", "\\\\")
-            failure = replace(failure, message=re.sub(rf'/[^"\n]*/{name}\b', where, failure.message))
+            failure = replace(failure, message=re.sub(rf'/[^"\n]*?/{name}\b', where, failure.message))
     headline = failure.message.partition("\n")[0]
-    if failure.cause is not Cause.QUERY or (" Error: " in headline and not _DAMAGE.search(headline)):
+    if (
+        failure.cause is not Cause.QUERY
+        or headline.startswith(_OWN)
+        or (" Error: " in headline and not _DAMAGE.search(headline))
+    ):
         return failure
     quoted = (text.replace("''", "'") for text in re.findall(r"'((?:[^']|'')+)'", job.sql))
     paths = sorted(file.path for file in job.stamps) or [text for text in quoted if "." in text and glob.glob(text)]
@@ -51,11 +68,15 @@ def classify(error: Exception) -> Failure:
     if isinstance(error, TaskError):
         return error.failure
     message = str(error).partition("\n\nStack Trace:")[0].strip() or type(error).__name__
+    if raised := _FROM_A_URL.search(message):
+        message = raised["message"] or raised["kind"]
+        if raised["kind"].endswith(("MemoryError", "TaskError")):
+            return Failure(Cause.MEMORY if raised["kind"].endswith("MemoryError") else Cause.DISK, message)
     headline = "" if isinstance(error, _USER_TEXT) else message.partition("\n\n")[0]
     if _DISK.search(headline) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         return Failure(Cause.DISK, headline.splitlines()[0])
     if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or _MEMORY.search(headline):
         return Failure(Cause.MEMORY, headline.splitlines()[0])
-    if isinstance(error, duckdb.Error | QueryError | OSError):
-        return Failure(Cause.QUERY, message)
+    if isinstance(error, duckdb.Error | MillpondError | OSError):
+        return Failure(Cause.QUERY, one_line(message))
     return Failure(Cause.QUERY, f"{type(error).__name__}: {message}")

@@ -8,8 +8,13 @@ from typing import Any
 
 import duckdb
 
+from millpond.errors import MillpondError
+from millpond.executor.ceiling import resident_bytes
+from millpond.executor.outputs import destination
 from millpond.sqltext import identifier, literal
+from millpond.storage import fetching, remote
 from millpond.tasks import Database, Environment, Grant, Job, SqlFunction
+from millpond.tasks.questions import Question
 
 # Current between jobs, so that the session's own database can be attached under DuckDB's usual name, `memory`.
 _IDLE_DATABASE = "millpond_idle"
@@ -18,6 +23,7 @@ _IDLE_DATABASE = "millpond_idle"
 class Kernel:
     def __init__(self, wrap: Callable[[SqlFunction], Callable[..., Any]]) -> None:
         self._wrap = wrap
+        self._library_bytes = 0
         self._connect()
 
     def _connect(self) -> None:
@@ -30,6 +36,7 @@ class Kernel:
         )
         self._settings: tuple[str, ...] = ()
         self._functions: set[SqlFunction] = set()
+        self._schemes: set[str] = set()
         self._limits: dict[str, str] = {}
         self._attached: Environment | None = None
         self._tuned: dict[str, str] = {}
@@ -69,7 +76,20 @@ class Kernel:
 
     def mount(self, job: Job, grant: Grant) -> int:
         """Make the job's URLs readable. Returns the bytes that the libraries loaded for URLs hold."""
-        return 0
+        fetching.begin((file for file in job.stamps if "://" in file.path), grant.folder, grant.disk)
+        read = job.environment.urls if _may_read_urls(job) else ()
+        for url in filter(remote.is_url, (*read, destination(job) or "", grant.shard_path)):
+            if (scheme := url.partition("://")[0]) not in self._schemes:
+                before = resident_bytes()
+                # Whatever is wrong with the URL is told to the job that reads it.
+                with contextlib.suppress(MillpondError, ImportError):
+                    from millpond.executor.url_filesystem import register
+
+                    register(self.connection, url)
+                    self._schemes.add(scheme)
+                    remote.preload(url)
+                self._library_bytes += max(0, resident_bytes() - before)
+        return self._library_bytes
 
     def limit(self, limits: Mapping[str, str]) -> None:
         """Set the limits that Millpond owns."""
@@ -126,6 +146,13 @@ class Kernel:
         """Setting the limit is the one way to make DuckDB's allocator return what it has cached."""
         if "memory_limit" in self._limits:
             self.execute(f"SET memory_limit = {literal(self._limits['memory_limit'])}")
+
+
+def _may_read_urls(job: Job) -> bool:
+    """A view may hide one."""
+    if isinstance(job.output, Question):
+        return bool(job.stamps) or "://" in repr(job.output)
+    return bool(job.environment.databases) or "://" in job.sql or any("://" in file.path for file in job.stamps)
 
 
 def _attach(database: Database, writes: bool) -> str:

@@ -18,7 +18,6 @@ from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
 from millpond.storage import remote, transfer
 from millpond.storage.publish import signatures
-from millpond.storage.text import record_starts
 from millpond.tasks import (
     Grant,
     Job,
@@ -29,7 +28,6 @@ from millpond.tasks import (
     ToArrow,
     ToConstant,
     ToFiles,
-    ToRecordStarts,
     ToRows,
     ToSample,
     ToShard,
@@ -108,8 +106,6 @@ def _produced(
             return _reply([(exported,)])
         case Question():
             return answer(connection, output)
-        case ToRecordStarts():
-            return Result(tuple((start,) for start in record_starts(output)))
         case ToSample():
             from millpond.executor.python import sample
 

@@ -2,9 +2,52 @@
 
 import duckdb
 
-from millpond.tasks import Result
-from millpond.tasks.questions import Question
+from millpond.storage import fetching, stamps, text, urls
+from millpond.storage.listing import Lister
+from millpond.storage.remote import is_url
+from millpond.tasks import Result, Row
+from millpond.tasks.questions import (
+    Find,
+    IsJsonLines,
+    LongestRow,
+    Matches,
+    Question,
+    RecordStarts,
+    Tables,
+    Unchanged,
+    WholeFrames,
+)
 
 
 def answer(connection: duckdb.DuckDBPyConnection, question: Question) -> Result:
-    raise TypeError(question)
+    def local_glob(pattern: str) -> list[str]:
+        return [path for (path,) in connection.execute("FROM system.main.glob($1)", [pattern]).fetchall()]
+
+    return Result(tuple(_rows(Lister(local_glob), question)))
+
+
+def _rows(lister: Lister, question: Question) -> list[Row]:
+    match question:
+        case Matches():
+            found = lister.matches(question.patterns)
+            return [tuple(file for files in found for file in files)] if all(found) else []
+        case Find():
+            return [(lister.find(question),)]
+        case Tables():
+            return list(lister.tables(question.folder))
+        case RecordStarts():
+            return [(start,) for start in text.record_starts(question)]
+        case IsJsonLines():
+            return [(text.is_json_lines(question.path),)]
+        case LongestRow():
+            return [(text.most_fields(question.path),)]
+        case WholeFrames():
+            for path in question.paths:
+                text.check_frames(path)
+        case Unchanged():
+            stamps.verify(question.files)
+            now = urls.stamps([file.path for file in question.files if is_url(file.path)])
+            for file in question.files:
+                if not urls.is_same(file, now.get(file.path, file)):
+                    raise fetching.changed(file.path)
+    return []

@@ -1,20 +1,23 @@
 """Reading users' Arrow IPC files and streams."""
 
+import mmap
 from collections.abc import Iterator
 
 import pyarrow as pa
 
 from millpond.errors import QueryError
+from millpond.storage.fetching import UrlFile
+from millpond.storage.remote import is_url
 from millpond.tasks import IpcInput
 
 
-def ipc_schema(path: str) -> pa.Schema:
-    return _open(path).schema
+def ipc_schema(source: IpcInput) -> pa.Schema:
+    return _open(source.first or source.paths[0]).schema
 
 
 def read_ipc(source: IpcInput) -> Iterator[pa.RecordBatch]:
     """The batches of the source's share. Files are mapped, so even one huge batch is not held in memory."""
-    schema = ipc_schema(source.paths[0])
+    schema = ipc_schema(source)
     for path in source.paths:
         try:
             for batch in _share(path, source.part, source.parts):
@@ -42,9 +45,15 @@ def _share(path: str, part: int, parts: int) -> Iterator[pa.RecordBatch]:
 
 def _open(path: str) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
     try:
-        file = pa.memory_map(path)
+        file = _mapped_copy(path) if is_url(path) else pa.memory_map(path)
         is_file = file.read(6) == b"ARROW1"
         file.seek(0)
         return pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
     except (pa.ArrowInvalid, OSError) as error:
         raise QueryError(f"cannot read {path}: {error}") from None
+
+
+def _mapped_copy(url: str) -> pa.BufferReader:
+    file = UrlFile(url)
+    copy = file.copy()
+    return pa.BufferReader(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) if file.size else b"")

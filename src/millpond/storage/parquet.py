@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 
 from millpond.errors import QueryError
 from millpond.sizes import MiB
+from millpond.storage.fetching import UrlFile
+from millpond.storage.remote import is_url
 from millpond.tasks import Cause, Failure, ParquetInput, TaskError
 
 _BATCH_BYTES = 4 * MiB
@@ -67,4 +69,4 @@ def _column(path: str, group: int, name: str, rows: int) -> Iterator[pa.RecordBa
 
 
 def _open(path: str) -> pq.ParquetFile:
-    return pq.ParquetFile(path, buffer_size=MiB, pre_buffer=False)
+    return pq.ParquetFile(UrlFile(path) if is_url(path) else path, buffer_size=MiB, pre_buffer=False)

@@ -4,10 +4,16 @@ import os
 from collections.abc import Iterable
 
 from millpond.errors import QueryError
+from millpond.storage import fetching, urls
+from millpond.storage.remote import is_url, redacted
 from millpond.tasks import FileStamp
 
 
 def stamp(path: str) -> FileStamp:
+    if "://" in path and is_url(path):
+        if (file := urls.stamp(path)) is None:
+            raise QueryError(f"there is no file at {redacted(path)}")
+        return file
     try:
         status = os.stat(path)
     except OSError as error:
@@ -16,6 +22,8 @@ def stamp(path: str) -> FileStamp:
 
 
 def verify(stamps: Iterable[FileStamp]) -> None:
+    """A URL is checked only if this process has just read it, so that no request is spent on the others."""
     for frozen in stamps:
-        if stamp(frozen.path) != frozen:
-            raise QueryError(f"{frozen.path} changed while the query was reading it")
+        if not ("://" in frozen.path and is_url(frozen.path)) and stamp(frozen.path) != frozen:
+            raise fetching.changed(frozen.path)
+    fetching.confirm()

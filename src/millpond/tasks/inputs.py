@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 
-@dataclass(frozen=True)
-class FileStamp:
-    """A file as it was when the query was planned."""
+class FileStamp(NamedTuple):
+    """A file as it was when the query was planned. A tuple, since a query may hash and pickle 100,000 of them."""
 
     path: str
     size: int
+    #: The time in nanoseconds; for a URL, a hash of its ETag or time.
     modified: int
 
 
@@ -43,6 +43,8 @@ class IpcInput:
     paths: tuple[str, ...]
     part: int = 0
     parts: int = 1
+    #: The file that gives them their columns, if it is not their own first.
+    first: str | None = None
 
 
 @dataclass(frozen=True)

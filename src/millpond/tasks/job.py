@@ -58,6 +58,8 @@ class Environment:
     #: If set, the databases may stay attached for later jobs with the same number; it changes with every write.
     version: int | None = None
     functions: tuple[SqlFunction, ...] = ()
+    #: One URL of each scheme that the session's statements have read from.
+    urls: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

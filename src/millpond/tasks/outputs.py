@@ -63,17 +63,6 @@ class Uploaded(Result):
 
 
 @dataclass(frozen=True)
-class ToRecordStarts:
-    """Find where a record starts at or after each offset of a text file; no SQL runs."""
-
-    path: str
-    offsets: tuple[int, ...]
-    delimiter: str
-    quote: str
-    escape: str
-
-
-@dataclass(frozen=True)
 class ToSample:
     """Call a function on the query's first rows, and reply with one row: the `Sample` of what it returns."""
 
@@ -138,16 +127,4 @@ class TaskPlace:
     memory: int
 
 
-Output = (
-    ToTask
-    | ToRows
-    | ToTypes
-    | ToConstant
-    | ToShard
-    | ToArrow
-    | ToFiles
-    | ToRecordStarts
-    | ToSample
-    | ToValue
-    | Question
-)
+Output = ToTask | ToRows | ToTypes | ToConstant | ToShard | ToArrow | ToFiles | ToSample | ToValue | Question

@@ -2,7 +2,91 @@
 
 from dataclasses import dataclass
 
+from millpond.tasks.inputs import FileStamp
+
 
 @dataclass(frozen=True)
 class Question:
     """An output for which no SQL runs."""
+
+
+@dataclass(frozen=True)
+class Matches(Question):
+    """The files that DuckDB's patterns name, as one row: their `FileStamp`s. No row if a pattern matches nothing."""
+
+    patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Find(Question):
+    """The data that users mean by these files, folders and globs, as one row: a `Found`."""
+
+    paths: tuple[str, ...]
+    #: The kind of file to take from a folder; by default, the kind that it holds.
+    kind: str | None = None
+    recursive: bool = True
+
+
+@dataclass(frozen=True)
+class Found:
+    kind: str | None
+    #: With these, DuckDB reads just the files.
+    patterns: tuple[str, ...]
+    files: tuple[FileStamp, ...]
+    has_folder: bool = False
+    #: Whether the patterns name the files one by one, and so would miss a new one.
+    is_listed: bool = False
+    #: Those left out for having no bytes.
+    empty: tuple[str, ...] = ()
+    #: How the first file starts, if it is text.
+    first_bytes: bytes = b""
+
+
+@dataclass(frozen=True)
+class Tables(Question):
+    """A row for each entry of a folder that is a data file or holds one: its name and its path."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
+class Unchanged(Question):
+    """No rows, and an error if a file is no longer as it was."""
+
+    files: tuple[FileStamp, ...]
+
+
+@dataclass(frozen=True)
+class WholeFrames(Question):
+    """No rows, and an error if one of these zstd files is cut short."""
+
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class IsJsonLines(Question):
+    """One row: whether the first line of a file is a whole object."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class LongestRow(Question):
+    """One row: the most fields that a line near the start of a text file could have."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class RecordStarts(Question):
+    """A row for each offset of a text file: where the first record after it starts."""
+
+    path: str
+    offsets: tuple[int, ...]
+    delimiter: str
+    quote: str
+    escape: str
+    #: Where a record is known to start, before all the offsets.
+    start: int = 0
+    #: How many lines from there that are not blank must stay together, as a title and a header must.
+    heading: int = 0

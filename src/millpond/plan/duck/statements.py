@@ -1,7 +1,7 @@
 """Sorting a script's statements into the few kinds that Millpond runs differently."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from millpond.plan.duck import syntax
@@ -10,7 +10,6 @@ from millpond.sqltext import identifier
 
 _QUERY_STARTS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
 _DESCRIBES = {"describe", "desc", "show", "summarize"}
-_BEFORE_A_TABLE = {"from", "join", ",", "pivot", "unpivot", *_DESCRIBES}
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,6 @@ def read_script(script: str) -> list[tuple[Statement, set[str]]]:
     """Each statement, with the names of its parameters."""
     found = ((s, tokens(s.query)) for s in syntax.statements(script))
     return [(_read(s.query, s.type.name, words), s.named_parameters) for s, words in found if words]
-
-
-def table_strings(text: str) -> Iterator[str]:
-    """The quoted texts that stand where a table could."""
-    for before, token in itertools.pairwise(tokens(text)):
-        if before.word in _BEFORE_A_TABLE and token.text[0] in "'\"":
-            yield token.value
 
 
 def _read(text: str, kind: str, words: list[Token]) -> Statement:

@@ -1,17 +1,19 @@
 """Reading the leaves of an exported plan: table functions and lists of values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from millpond.plan.duck.dialect import Functions
 from millpond.plan.duck.expressions import arguments, to_expr
+from millpond.plan.duck.reads import READERS
 from millpond.plan.duck.syntax import Node, expression_text, table_text
 from millpond.plan.expressions import Expr
 from millpond.plan.sources import placeholder
 from millpond.plan.sources.base import Inspector, Source
+from millpond.plan.sources.csv_dialect import TYPE_OPTIONS
 from millpond.plan.sources.registry import Registry
 from millpond.plan.sources.simple import Range, ReadOnce
-from millpond.plan.sources.text import TYPE_OPTIONS
+from millpond.tasks import FileStamp
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Surroundings:
     has_collations: bool
     #: CSV columns whose declared type is Millpond's doing, and so may be widened again.
     widened: frozenset[str]
+    #: The files that some patterns match; none unless they are all plain files.
+    listed: Callable[[Sequence[str]], tuple[FileStamp, ...]]
 
 
 def function_source(node: Node, around: Surroundings) -> Source:
@@ -39,11 +43,11 @@ def function_source(node: Node, around: Surroundings) -> Source:
             source = _range(args, inclusive=name == "generate_series")
         elif name == "repeat_row" and (args[-1].constant or "").startswith(placeholder.TAG):
             source = around.bound.get((args[-1].constant or "").removeprefix(placeholder.TAG))
-        elif len(args) == 1 and (patterns := strings(args[0])):
+        elif name in READERS and len(args) == 1 and (files := around.listed(strings(args[0]) or ())):
             texts = {option: expression_text(value) for option, value in options.items()}
             declared = declared_types(options)
             declared = None if declared is None else declared - around.widened
-            source = around.registry.files(name, patterns, texts, declared, around.inspector)
+            source = around.registry.files(name, files, texts, declared, around.inspector)
     return source or read_once(name, node)
 
 

@@ -14,7 +14,10 @@ from millpond.tasks import FileStamp, Input, Output, Row
 class Inspector(Protocol):
     """Answers small questions about inputs. They run in an executor, so even a hostile file cannot break the limit."""
 
-    def ask(self, sql: str, output: Output = ..., *, catalog: bool = False) -> Sequence[Row]: ...
+    def ask(
+        self, sql: str, output: Output = ..., *, catalog: bool = False, files: Iterable[FileStamp] = ()
+    ) -> Sequence[Row]:
+        """`files` are those that it reads, whose stores then need not be asked about them."""
 
 
 @dataclass

@@ -1,52 +1,30 @@
 """Reading part of a set of CSV files. Each file has its own delimiter, quotes and order of columns."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from millpond.errors import QueryError
-from millpond.plan.sources.files import FileSet, path_list, reader_call
+from millpond.plan.sources import csv_dates
+from millpond.plan.sources.csv_dialect import TYPE_OPTIONS, Dialect, sniff
+from millpond.plan.sources.files import FileSet, reader_call
 from millpond.plan.sources.late_values import GUARDED_TYPES, guard
 from millpond.plan.sources.text_format import SET_OPTIONS, Reading, TextFormat
 from millpond.sqltext import literal, literal_struct
+from millpond.storage.remote import redacted
 from millpond.tasks import FileStamp
+from millpond.tasks.questions import RecordStarts
 
-TYPE_OPTIONS = ("types", "dtypes", "column_types")
 # With any of these, the user has said how values are to be read, or that errors do not matter.
 _NO_GUARD = {"columns", "ignore_errors", "store_rejects", "thousands", "decimal_separator"}
 # Sniffing a file gives the effect of these, and the next are passed on. With any other, a part might be read otherwise.
 _SNIFFED = {
-    *("header", "delim", "sep", "delimiter", "separator", "quote", "escape", "new_line", "skip"),
+    *("header", "delim", "sep", "delimiter", "separator", "quote", "escape", "new_line", "skip", "comment"),
     *("sample_size", "all_varchar", "auto_type_candidates", "names", "column_names", "normalize_names", "columns"),
     *("dateformat", "date_format", "timestampformat", "timestamp_format", *TYPE_OPTIONS),
 }
 _CARRIED = {"nullstr", "null", "decimal_separator", "thousands", "max_line_size", "allow_quoted_nulls"}
-_FOUND = (
-    "Delimiter, Quote, Escape, NewLineDelimiter, Comment, SkipRows, HasHeader, DateFormat, TimestampFormat, "
-    "list_transform(Columns, lambda c: c.name)"
-)
-_SNIFFED_AT_ONCE = 32
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    delimiter: str
-    quote: str
-    escape: str
-    newline: str
-    comment: str
-    skip: int
-    has_header: bool
-    date_format: str | None
-    timestamp_format: str | None
-    names: Sequence[str]
-
-    @property
-    def formats(self) -> dict[str, str]:
-        """The options for times that are not written as ISO has it."""
-        found = {"dateformat": self.date_format, "timestampformat": self.timestamp_format}
-        return {name: literal(text) for name, text in found.items() if text and text != "%Y-%m-%d"}
+_CARRIED |= {"encoding", "compression"}
+_FORMATS = {"DATE": "dateformat", "TIMESTAMP": "timestampformat"}
 
 
 class CsvFormat(TextFormat):
@@ -55,25 +33,17 @@ class CsvFormat(TextFormat):
         super().__init__(files)
         self._declared, self._is_union = declared, bool(files.flag("union_by_name"))
         self._sniffs = files.flag("auto_detect") is not False
-        self._sniffed: dict[FileStamp, _Dialect] = {}
+        self._sniffed: dict[FileStamp, Dialect] = {}
+        self._clear: set[str] = set()
         self._fields = {name.lower(): field for field, name in files.names.items()}
 
-    def _dialects(self, files: Sequence[FileStamp]) -> list[_Dialect]:
-        wanted = _SNIFFED | _CARRIED | {"encoding", "compression"}
-        wanted -= set(TYPE_OPTIONS) if self._is_union else set()  # they may name columns of other files
-        options = {name: value for name, value in self.set.options.items() if name in wanted}
+    def _dialects(self, files: Sequence[FileStamp]) -> list[Dialect]:
         due = [file for file in dict.fromkeys(files) if file not in self._sniffed]
-        for start in range(0, len(due), _SNIFFED_AT_ONCE):
-            batch = due[start : start + _SNIFFED_AT_ONCE]
-            calls = (reader_call("sniff_csv", f"{path_list([file])}[1]", options) for file in batch)
-            query = " UNION ALL ".join(f"SELECT {n}, {_FOUND} FROM {call}" for n, call in enumerate(calls))
-            for n, *row in self.set.inspector.ask(query):
-                values: list[Any] = ["" if value == "(empty)" else value for value in row]
-                self._sniffed[batch[n]] = _Dialect(*values)
+        self._sniffed.update(zip(due, sniff(due, self.set.options, self.set.inspector), strict=True))
         return [self._sniffed[file] for file in files]
 
     @cached_property
-    def _first(self) -> _Dialect:
+    def _first(self) -> Dialect:
         """It says for all files whether they have a header and, unless they are joined by name, how times look."""
         return self._dialects([next((file for file in self.set.files if file.size), self.set.files[0])])[0]
 
@@ -101,8 +71,63 @@ class CsvFormat(TextFormat):
             return False
         return set(self.set.options) <= _SNIFFED | _CARRIED | SET_OPTIONS | {"auto_detect", "files_to_sniff"}
 
-    def marks(self, file: FileStamp) -> tuple[str, str, str] | None:
-        if not self._sniffs:
+    def is_strict(self, fields: Collection[str]) -> bool:
+        return super().is_strict(fields) or not self._unsure_dates.keys().isdisjoint(fields)
+
+    @cached_property
+    def _unsure_dates(self) -> dict[str, dict[str, str]]:
+        """The fields whose order of day and month was guessed, each with the formats that it could have."""
+        files = self.set
+        unsure: dict[str, dict[str, str]] = {}
+        given = {name.replace("_", "") for name in files.options}
+        for type_name, option in _FORMATS.items():
+            fields = [f for f in files.names if files.types[f].name == type_name and f not in files.path_fields]
+            if (
+                fields
+                and self._sniffs
+                and option not in given
+                and self._declared is not None
+                and "columns" not in given
+            ):
+                dialects = self._dialects(files.files) if self._is_union else [self._first]
+                dated = (dialect for dialect in dialects if type_name in dialect.types or not self._is_union)
+                first, *others = [csv_dates.spellings(dialect.formats.get(option, "")) for dialect in dated] or [{}]
+                if first and all(other == first for other in others):
+                    unsure |= dict.fromkeys(fields, first)
+        return unsure
+
+    @cached_property
+    def _dates_as_text(self) -> Reading:
+        types = {f: "VARCHAR" if f in self._unsure_dates else self._type(f, ()) for f in self.set.names}
+        table = self.set.call_for(self.set.files, self._options(self.set.names, types))
+        return Reading(f"{table} AS source", self._by_name(self._unsure_dates))
+
+    @cached_property
+    def _date_orders(self) -> Sequence[str]:
+        reading = self._dates_as_text
+        columns = {reading.values[field]: forms for field, forms in self._unsure_dates.items()}
+        return csv_dates.possible_orders(reading.table, columns, self.set.ask)
+
+    def _formats(self, dialect: Dialect, fields: Collection[str]) -> dict[str, str]:
+        """The options for times. The files are searched for the order of day and month only if such a one is read."""
+        formats = dialect.formats
+        for field in self._unsure_dates.keys() & set(fields):
+            forms = [self._unsure_dates[field][order] for order in self._date_orders]
+            option, reading = _FORMATS[self.set.types[field].name], self._dates_as_text
+            if forms[1:] and field not in self._clear:
+                if value := csv_dates.unclear_value(reading.table, reading.values[field], forms, self.set.ask):
+                    place = f"column {self.set.names[field]!r} of {redacted(self.set.files[0].path)}"
+                    raise QueryError(
+                        f"{place} has dates such as {value!r}, and none that tells the day from the month; "
+                        f"set it, as in read_csv(..., {option}={' or '.join(map(literal, forms))})"
+                    )
+                self._clear.add(field)
+            formats[option] = forms[0]
+        return {name: literal(text) for name, text in formats.items()}
+
+    def marks(self, file: FileStamp) -> RecordStarts | None:
+        encoding = self.set.options.get("encoding", "utf-8").lower()
+        if not self._sniffs or not ("utf-8" in encoding or "latin-1" in encoding):
             return None
         try:
             (dialect,) = self._dialects([file])
@@ -110,37 +135,44 @@ class CsvFormat(TextFormat):
             return None
         missing = set(self.set.names) - self.set.path_fields - set(self._listed([dialect]))
         is_alike = self._is_union or (not missing and dialect.has_header == self._first.has_header)
-        is_plain = not dialect.comment and not dialect.skip and dialect.newline != "\\r"
-        return (dialect.delimiter, dialect.quote, dialect.escape) if is_alike and is_plain else None
+        if not is_alike or dialect.comment or dialect.newline == "\\r":
+            return None
+        heading = dialect.skip + 1 if dialect.skip else 0
+        return RecordStarts(file.path, (), dialect.delimiter, dialect.quote, dialect.escape, heading=heading)
 
     def read_files(self, files: Sequence[FileStamp], fields: Collection[str]) -> Reading:
-        options = {name: value for name, value in self.set.options.items() if name not in TYPE_OPTIONS}
         listed = self.set.names
         if self._is_union and len(files) < len(self.set.files):
             listed = self._listed(self._dialects(files))
-        types = {name: self._type(f, fields) for f, name in listed.items() if f not in self.set.path_fields}
-        if types and "columns" not in options:
-            options["types"] = literal_struct(types.items())
+        options = self._options(listed, {field: self._type(field, fields) for field in listed})
+        if self._sniffs:
+            given = {name.replace("_", "") for name in options}
+            if self._is_union:  # each file has its own, but for what was searched for
+                searched = {_FORMATS[self.set.types[f].name] for f in self._unsure_dates.keys() & set(fields)}
+                given |= set(_FORMATS.values()) - searched
+            options |= {name: text for name, text in self._formats(self._first, fields).items() if name not in given}
+        return self._reading(self.set.call_for(files, options), fields, listed)
+
+    def _options(self, listed: Mapping[str, str], types: Mapping[str, str]) -> dict[str, str]:
+        options = {name: value for name, value in self.set.options.items() if name not in TYPE_OPTIONS}
+        named = {name: types[field] for field, name in listed.items() if field not in self.set.path_fields}
+        if named and "columns" not in options:
+            options["types"] = literal_struct(named.items())
         if self._sniffs:
             # Whether there is a header is sniffed from the types, which are now overridden.
             options.setdefault("header", str(self._first.has_header))
-        if self._sniffs and not self._is_union:
-            given = {name.replace("_", "") for name in options}
-            options |= {name: text for name, text in self._first.formats.items() if name not in given}
-        return self._reading(self._files_call(files, options), fields, listed)
+        return options
 
     def read_range(self, file: FileStamp, copy: str, fields: Collection[str], *, is_start: bool) -> Reading:
         (dialect,) = self._dialects([file])
         types = {name: self._type(self._fields.get(name.lower()), fields) for name in dialect.names}
-        texts = {"delim": dialect.delimiter, "quote": dialect.quote, "escape": dialect.escape, "comment": ""}
         options = {name: value for name, value in self.set.options.items() if name in _CARRIED}
-        options |= {name: literal(text) for name, text in texts.items()}
-        options |= (dialect if self._is_union else self._first).formats
-        options |= {"columns": literal_struct(types.items()), "hive_partitioning": "false", "auto_detect": "false"}
-        options["header"] = str(dialect.has_header and is_start)
+        options |= dialect.options | ({} if is_start else {"header": "false", "skip": "0"})
+        options |= self._formats(dialect if self._is_union else self._first, fields)
+        options["columns"] = literal_struct(types.items())
         return self._reading(reader_call(self.set.function, copy, options), fields, self._listed([dialect]))
 
-    def _listed(self, dialects: Iterable[_Dialect]) -> dict[str, str]:
+    def _listed(self, dialects: Iterable[Dialect]) -> dict[str, str]:
         """The fields that some files have, each as the first of them spells it."""
         listed: dict[str, str] = {}
         for name in (name for dialect in dialects for name in dialect.names if name.lower() in self._fields):
@@ -155,5 +187,7 @@ class CsvFormat(TextFormat):
         files = self.set
         values = self._by_name([f for f in fields if f in listed or f in files.path_fields or f not in files.names])
         for field in self.guarded & set(values):
-            values[field] = guard(values[field], files.files[0].path, files.names[field], files.types[field].name)
+            values[field] = guard(
+                values[field], redacted(files.files[0].path), files.names[field], files.types[field].name
+            )
         return Reading(table, values)

@@ -1,40 +1,41 @@
 """A frozen call of one of DuckDB's file readers: which files, with which options, giving which columns."""
 
 import glob
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
+from millpond.errors import QueryError
 from millpond.plan.expressions import Type
 from millpond.plan.sources.base import Inspector
 from millpond.plan.sources.simple import positional
-from millpond.sqltext import identifier, literal, literal_list
-from millpond.storage.stamps import stamp
-from millpond.tasks import FileStamp, ToTypes
+from millpond.sqltext import identifier, literal_list, literal_struct
+from millpond.storage.names import base_name
+from millpond.storage.remote import redacted
+from millpond.tasks import FileStamp, Output, Row, ToRows, ToTypes
+from millpond.tasks.questions import Matches
 
 #: Columns that every file reader offers without listing them.
 VIRTUAL = {"filename": "VARCHAR", "file_index": "UBIGINT", "file_row_number": "BIGINT"}
+MOST_COLUMNS = 10_000
 _HIVE_KEY = re.compile(r"(?:^|(?<=/))([^/=?\n]+)=[^/=?\n]*(?=/)")
 
 
-def list_files(patterns: Sequence[str], suffix: str, inspector: Inspector) -> tuple[FileStamp, ...]:
-    """The files that DuckDB would read, in its order. Empty if they are not all plain local files."""
-    paths: list[str] = []
-    for pattern in patterns:
-        if "://" in pattern:
-            return ()
-        if os.path.isfile(pattern) and not glob.has_magic(pattern):
-            paths.append(pattern)
-            continue
-        pattern = os.path.join(pattern, "**", f"*{suffix}") if os.path.isdir(pattern) else pattern
-        found = [path for (path,) in inspector.ask(f"FROM system.main.glob({literal(pattern)})")]
-        if not found or not all(map(os.path.isfile, found)):
-            return ()
-        paths += found
-    return tuple(map(stamp, paths))
+def list_files(patterns: Sequence[str], inspector: Inspector) -> tuple[FileStamp, ...]:
+    """The files that DuckDB would read, in its order. Empty unless every pattern matches some plain files."""
+    return next(iter(inspector.ask("", Matches(tuple(patterns)))), ())
+
+
+def spread(files: Sequence[FileStamp], count: int) -> Sequence[FileStamp]:
+    """Up to `count` from all over, the first and the last among them."""
+    return files if len(files) <= count else [files[n * (len(files) - 1) // (count - 1)] for n in range(count)]
+
+
+def check_width(path: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise QueryError(f"cannot read {redacted(path)}: it has more than {MOST_COLUMNS:,} columns, which is the limit")
 
 
 def path_list(files: Iterable[FileStamp]) -> str:
@@ -60,7 +61,29 @@ class FileSet:
 
     @cached_property
     def schema(self) -> Sequence[tuple[str, str]]:
-        return self.inspector.ask(f"FROM {self.call}", ToTypes())
+        # Parquet takes its columns from the first file, and the types of Hive folders from one file in each.
+        is_by_first = "parquet" in self.function and not self.flag("union_by_name")
+        files = self._one_in_each_folder if is_by_first else self.files
+        return self.ask(f"FROM {reader_call(self.function, path_list(files), self.options)}", ToTypes(), files)
+
+    @cached_property
+    def _one_in_each_folder(self) -> Sequence[FileStamp]:
+        firsts: dict[str, FileStamp] = {}
+        for file in self.files:
+            firsts.setdefault(file.path.rpartition("/")[0] if "=" in file.path else "", file)
+        return list(firsts.values())
+
+    def ask(self, sql: str, output: Output | None = None, files: Sequence[FileStamp] | None = None) -> Sequence[Row]:
+        """A question about some of the files; by default, about all."""
+        return self.inspector.ask(sql, output or ToRows(), files=self.files if files is None else files)
+
+    def call_for(self, files: Sequence[FileStamp], options: Mapping[str, str]) -> str:
+        """A call for some of the files. Whether there are Hive folders, and their types, are as for the whole set."""
+        hive = {self.names[field]: self.types[field].name for field in sorted(self.hive_fields)}
+        frozen = {name: value for name, value in options.items() if not name.startswith("hive_")}
+        frozen |= {"hive_partitioning": str(bool(hive))}
+        frozen |= {"hive_types": literal_struct(hive.items())} if hive else {}
+        return reader_call(self.function, path_list(files), frozen)
 
     @cached_property
     def names(self) -> dict[str, str]:
@@ -78,7 +101,7 @@ class FileSet:
     @property
     def label(self) -> str:
         more = f" and {len(self.files) - 1} more" if len(self.files) > 1 else ""
-        return os.path.basename(self.files[0].path) + more
+        return base_name(self.files[0].path) + more
 
     def flag(self, option: str) -> bool | None:
         """None if it was not given."""
@@ -88,7 +111,7 @@ class FileSet:
     @cached_property
     def hive_fields(self) -> frozenset[str]:
         """The fields that come from folders named `key=value`. DuckDB looks for them if all files have the same."""
-        keys = {frozenset(map(unquote, _HIVE_KEY.findall(file.path))) for file in self.files}
+        keys = {frozenset(map(unquote, _HIVE_KEY.findall(file.path))) for file in self._one_in_each_folder}
         if self.flag("hive_partitioning") is False or len(keys) > 1:
             return frozenset()
         lowered = {key.lower() for key in keys.pop()}
@@ -105,7 +128,3 @@ class FileSet:
     def path_fields(self) -> frozenset[str]:
         """The columns that come from a file's path, not from what is in it."""
         return self.hive_fields | ({self.filename_field} if self.filename_field else set())
-
-    def spread(self, count: int) -> Sequence[FileStamp]:
-        """Up to `count` files from all over the set."""
-        return self.files[:: -(-len(self.files) // count)]

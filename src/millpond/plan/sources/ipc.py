@@ -1,6 +1,5 @@
 """Arrow IPC files, which DuckDB cannot read by itself."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,9 +8,8 @@ from millpond.plan.expressions import Type
 from millpond.plan.sources import placeholder
 from millpond.plan.sources.base import Needs, Source, balanced_ranges, stand_in
 from millpond.plan.sources.simple import aliased, positional
+from millpond.storage.names import base_name
 from millpond.tasks import FileStamp, IpcInput
-
-SUFFIXES = (".arrow", ".arrows", ".ipc", ".feather")
 
 
 @dataclass(frozen=True)
@@ -23,11 +21,13 @@ class Ipc(Source):
     length: float
     part: int = 0
     parts: int = 1
+    #: The first of the whole set, where the others might order their columns otherwise.
+    first: FileStamp | None = None
     is_arrow = True
 
     @property
     def label(self) -> str:
-        return os.path.basename(self.files[0].path)
+        return base_name(self.files[0].path)
 
     @property
     def rows(self) -> float:
@@ -43,7 +43,7 @@ class Ipc(Source):
 
     @property
     def input(self) -> IpcInput:
-        return IpcInput(tuple(file.path for file in self.files), self.part, self.parts)
+        return IpcInput(tuple(file.path for file in self.files), self.part, self.parts, self.first and self.first.path)
 
     def placeholder(self, name: str) -> str:
         return placeholder.view(name, [column for column, _ in self.schema], list(self._types.values()), self.rows)
@@ -55,7 +55,7 @@ class Ipc(Source):
     def select(self, fields: Mapping[str, str], needs: Needs) -> str:
         if needs.types_only:
             return stand_in(fields, self._types)
-        needs.stamps.update(self.files)
+        needs.stamps.update(filter(None, (self.first, *self.files)))
         return aliased(needs.add(self.input), len(self.schema), fields)
 
     def divide(self, count: int) -> Sequence[Source]:

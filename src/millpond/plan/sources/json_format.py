@@ -10,18 +10,18 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from millpond.errors import OutOfMemoryError, QueryError
-from millpond.plan.sources.files import reader_call
+from millpond.plan.sources.files import reader_call, spread
 from millpond.plan.sources.text_format import SET_OPTIONS, Reading, TextFormat
-from millpond.sizes import MiB
 from millpond.sqltext import identifier, literal, literal_struct
 from millpond.tasks import FileStamp
+from millpond.tasks.questions import IsJsonLines, RecordStarts
 
 # These only steer sniffing, and the next are passed on. With any other option, a part might be read otherwise.
 _SNIFFING = {
     *("auto_detect", "columns", "sample_size", "maximum_sample_files", "maximum_depth", "union_by_name"),
     *("field_appearance_threshold", "map_inference_threshold"),
 }
-_CARRIED = {"format", "records", "maximum_object_size"}
+_CARRIED = {"format", "compression", "records", "maximum_object_size"}
 _CARRIED |= {"dateformat", "date_format", "timestampformat", "timestamp_format"}
 _DATES = ("%Y-%m-%d", "%y-%m-%d", "%d-%m-%Y", "%d-%m-%y", "%m-%d-%Y", "%m-%d-%y")
 _TIMESTAMPS = (
@@ -51,7 +51,7 @@ class JsonFormat(TextFormat):
         if found is None or (found is not candidates[0] and next(matching, None)):
             return None
         if len(self.set.files) > 1:  # later files may write their times otherwise
-            heads = (self._read([file], self.set.names, found) for file in self.set.spread(_CHECKED_FILES))
+            heads = (self._read([file], self.set.names, found) for file in spread(self.set.files, _CHECKED_FILES))
             if self._digest(*heads, rows=1) is None:
                 return None
         return found
@@ -79,7 +79,7 @@ class JsonFormat(TextFormat):
             for r in readings
         )
         try:
-            ((count, total),) = self.set.inspector.ask(f"SELECT count(*), sum(h) FROM ({heads})")
+            ((count, total),) = self.set.ask(f"SELECT count(*), sum(h) FROM ({heads})")
         except (QueryError, OutOfMemoryError):
             return None
         return count, total
@@ -92,11 +92,11 @@ class JsonFormat(TextFormat):
     def can_slice(self) -> bool:
         return self._options is not None
 
-    def marks(self, file: FileStamp) -> tuple[str, str, str] | None:
-        with open(file.path, "rb") as data:
-            line = data.readline(MiB).strip()
-        is_lines = line.startswith(b"{") and line.endswith(b"}")
-        return ("", "", "") if is_lines and "unstructured" not in self.set.options.get("format", "") else None
+    def marks(self, file: FileStamp) -> RecordStarts | None:
+        if "unstructured" in self.set.options.get("format", ""):
+            return None
+        ((is_lines,),) = self.set.ask("", IsJsonLines(file.path), [file])
+        return RecordStarts(file.path, (), "", "", "") if is_lines else None
 
     def read_files(self, files: Sequence[FileStamp], fields: Collection[str]) -> Reading:
         assert self._options is not None
@@ -109,7 +109,7 @@ class JsonFormat(TextFormat):
         return Reading(reader_call(self.set.function, copy, options), self._values(fields, options))
 
     def _read(self, files: Sequence[FileStamp], fields: Collection[str], options: Mapping[str, str]) -> Reading:
-        table = self._files_call(files, {**options, "columns": self._columns(options)})
+        table = self.set.call_for(files, {**options, "columns": self._columns(options)})
         return Reading(table, self._values(fields, options))
 
     def _checked(self, options: Mapping[str, str]) -> set[str]:

@@ -1,7 +1,7 @@
 """Parquet files: estimated from their footers, and sliced by file and row.
 
-Every slice lists all the files and filters on DuckDB's virtual columns, which skips the rest unread. So each task
-gets the same schema, Hive types and file numbers as the whole scan would.
+A slice lists its own files after those that give the set its columns, and filters on DuckDB's virtual columns, which
+skips the rest unread. So each task gets the same schema as the whole scan would.
 """
 
 import itertools
@@ -21,9 +21,9 @@ from millpond.plan.sources.base import (
     select_list,
     stand_in,
 )
-from millpond.plan.sources.files import FileSet, path_list
+from millpond.plan.sources.files import FileSet, path_list, spread
 from millpond.plan.sources.simple import aliased
-from millpond.sqltext import identifier, literal
+from millpond.sqltext import identifier, literal, literal_list
 from millpond.tasks import FileStamp, ParquetInput
 
 # Footers of this many files stand for all of them.
@@ -31,6 +31,7 @@ _FOOTERS = 24
 # Beyond this many files, reading every footer to look for clustering costs more than it is likely to save.
 _MOST_FILES_FOR_CHUNKS = 2000
 
+_PATH = "millpond path"
 _FOOTER_SUMMARY = """
 SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / count(DISTINCT path_in_schema),
        sum(num_values) / count(DISTINCT path_in_schema), sum(total_uncompressed_size),
@@ -43,6 +44,14 @@ SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / count(DIST
        max(data_page_offset - dictionary_page_offset), max(stats_distinct_count),
        bool_and(encodings LIKE '%DICTIONARY%')
 FROM system.main.parquet_metadata({}) GROUP BY 1
+"""
+_LEADERS = """
+SELECT arg_min(file_name, position) FROM (
+    SELECT file_name, min(position) AS position, sum(entry) AS digest FROM (
+        SELECT file_name, row_number() OVER () AS position, hash(*COLUMNS(* EXCLUDE file_name)) AS entry
+        FROM system.main.parquet_schema({})
+    ) GROUP BY file_name
+) GROUP BY digest
 """
 
 
@@ -102,8 +111,8 @@ class ParquetFiles:
 
     def __init__(self, files: FileSet) -> None:
         self.set = files
-        read = files.spread(_FOOTERS)
-        summary = files.inspector.ask(_FOOTER_SUMMARY.format(path_list(read)))
+        read = spread(files.files, _FOOTERS)
+        summary = files.ask(_FOOTER_SUMMARY.format(path_list(read)), files=read)
         self.footers = {name.lower(): _Footer(*figures) for name, *figures in summary}
         seen = max((footer.rows for footer in self.footers.values()), default=0)
         self.rows = seen * files.size / max(1, sum(file.size for file in read))
@@ -122,12 +131,29 @@ class ParquetFiles:
             self._columns[field] = footer.column(type_name, self.rows) if footer else unlisted
         return self._columns[field]
 
+    @cached_property
+    def leaders(self) -> Sequence[int]:
+        """The files from which DuckDB takes the set's columns: the first, or the first with each schema."""
+        files = self.set
+        if not files.flag("union_by_name"):
+            return [0]
+        if "encryption_config" in files.options:
+            return range(len(files.files))
+        paths = {path for (path,) in files.ask(_LEADERS.format(path_list(files.files)))}
+        return [n for n, file in enumerate(files.files) if file.path in paths]
+
+    @cached_property
+    def can_slice(self) -> bool:
+        hides_positions = {"file_index", "file_row_number"} & {name.lower() for name, _ in self.set.schema}
+        return not hides_positions and len(set(self.set.files)) == len(self.set.files)
+
     def group_starts(self, file: int) -> list[int]:
         """The first row of each row group of a file, and then its number of rows."""
         if file not in self._groups:
             table = f"system.main.parquet_metadata({path_list([self.set.files[file]])})"
             query = f"SELECT row_group_num_rows FROM {table} WHERE column_id = 0 ORDER BY row_group_id ASC"
-            self._groups[file] = [0, *itertools.accumulate(rows for (rows,) in self.set.inspector.ask(query))]
+            counts = self.set.ask(query, files=[self.set.files[file]])
+            self._groups[file] = [0, *itertools.accumulate(rows for (rows,) in counts)]
         return self._groups[file]
 
     def chunks(self, field: str) -> list[Chunk]:
@@ -142,7 +168,7 @@ class ParquetFiles:
         if not is_usable or not self.footer(field) or len(self.set.files) > _MOST_FILES_FOR_CHUNKS:
             return []
         bound = "try_cast({} AS HUGEINT)" if is_integer else f"try_cast({{}}[:64] AS {type_name})::VARCHAR"
-        found = self.set.inspector.ask(
+        found = self.set.ask(
             f"SELECT {bound.format('stats_min_value')}, {bound.format('stats_max_value')}, row_group_num_rows "
             f"FROM system.main.parquet_metadata({path_list(self.set.files)}) "
             f"WHERE path_in_schema = {literal(self.set.names[field])} AND row_group_num_rows > 0 LIMIT 50000"
@@ -173,7 +199,7 @@ class Parquet(Source):
 
     @property
     def can_slice(self) -> bool:
-        return not {"file_index", "file_row_number"} & {name.lower() for name, _ in self.shared.set.schema}
+        return self.shared.can_slice
 
     def column(self, name: str) -> Column:
         return self.shared.column(name)
@@ -184,11 +210,24 @@ class Parquet(Source):
             return stand_in(fields, files.types)
         needs.stamps.update(self.stamps)
         tests = []
-        if len(self.files) < len(files.files):
-            tests.append(f"file_index >= {self.files.start} AND file_index < {self.files.stop}")
         if self.within is not None:
             tests.append(f"file_row_number >= {self.within.start} AND file_row_number < {self.within.stop}")
-        return aliased(files.call, len(files.schema), fields, *tests)
+        if len(self.files) == len(files.files):
+            return aliased(files.call, len(files.schema), fields, *tests)
+        # By name, since DuckDB numbers the files that are left once a filter on their paths has been applied.
+        others = [n for n in self.shared.leaders if n not in self.files]
+        listed = [files.files[n] for n in sorted([*others, *self.files])]
+        needs.stamps.update(listed)
+        path = files.names[files.filename_field] if files.filename_field else _PATH
+        call = files.call_for(listed, {**files.options, "filename": literal(path)})
+        values = {field: f"source.{identifier(files.names.get(field, field))}" for field in fields.values()}
+        values["filename"] = f"source.{identifier(path)}"
+        if "file_index" in values:
+            position = f"list_position({literal_list(file.path for file in self.stamps)}, {values['filename']})"
+            values["file_index"] = f"({position} + {self.files.start} - 1)::UBIGINT"
+        tests += [f"{values['filename']} <> {literal(files.files[n].path)}" for n in others]
+        items = select_list(f"{values[field]} AS {name}" for name, field in fields.items())
+        return f"SELECT {items} FROM {call} AS source WHERE {' AND '.join(tests) or 'true'}"
 
     def divide(self, count: int) -> Sequence[Source]:
         if count <= 1 or not self.can_slice:

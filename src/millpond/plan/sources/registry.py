@@ -3,50 +3,55 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from millpond.plan.sources.base import Inspector, Source
-from millpond.plan.sources.files import FileSet, list_files
+from millpond.plan.sources.files import FileSet
+from millpond.plan.sources.options import added_options
 from millpond.plan.sources.parquet import Parquet, ParquetFiles
 from millpond.plan.sources.text import Text, TextFiles
+from millpond.tasks import FileStamp
+from millpond.tasks.questions import Found
 
-_SUFFIXES = {
-    **dict.fromkeys(("parquet_scan", "read_parquet"), ".parquet"),
-    **dict.fromkeys(("read_csv", "read_csv_auto"), ".csv"),
-    **dict.fromkeys(("read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"), ".json"),
-}
-_REMEMBERED = 64
+_REMEMBERED = 128
+T = TypeVar("T")
 
 
 class Registry:
     def __init__(self) -> None:
-        self._known: OrderedDict[object, Source] = OrderedDict()
+        self._known: OrderedDict[object, Any] = OrderedDict()
         self._lock = threading.Lock()
 
     def files(
         self,
         function: str,
-        patterns: Sequence[str],
+        files: tuple[FileStamp, ...],
         options: Mapping[str, str],
         declared: frozenset[str] | None,
         inspector: Inspector,
-    ) -> Source | None:
-        """None unless the call reads local files in a format that can be sliced."""
-        if function not in _SUFFIXES or not (files := list_files(patterns, _SUFFIXES[function], inspector)):
-            return None
-        key = function, files, tuple(options.items()), declared, os.getcwd()
-        source = self._known.pop(key, None)
-        if source is None:
+    ) -> Source:
+        def source() -> Source:
             file_set = FileSet(function, files, options, inspector)
-            if _SUFFIXES[function] == ".parquet":
-                source = Parquet(ParquetFiles(file_set), range(len(files)))
-            else:
-                source = Text(TextFiles(file_set, declared), range(len(files)))
+            if "parquet" in function:
+                return Parquet(ParquetFiles(file_set), range(len(files)))
+            return Text(TextFiles(file_set, declared), range(len(files)))
+
+        return self._remembered((function, files, tuple(options.items()), declared), source)
+
+    def settled(self, found: Found, given: Mapping[str, str], inspector: Inspector) -> Mapping[str, str]:
+        """The options to add to those given. Any advice on the files is logged only the first time."""
+        return self._remembered((found, tuple(given.items())), lambda: added_options(found, given, inspector))
+
+    def _remembered(self, key: object, make: Callable[[], T]) -> T:
+        key = key, os.getcwd()
+        value: T | None = self._known.pop(key, None)
+        value = make() if value is None else value
         with self._lock:
-            self._known[key] = source
+            self._known[key] = value
             while len(self._known) > _REMEMBERED:
                 self._known.popitem(last=False)
-        return source
+        return value
 
     def forget(self) -> None:
         """Settings such as the time zone change how files are read."""

@@ -1,22 +1,22 @@
 """CSV and JSON files: sniffed once, then sliced by file and by byte range."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from millpond.plan.columns import Column, fixed_width, of_type, text_width
 from millpond.plan.sources.base import Needs, Source, balanced_ranges, even_ranges, select_list, stand_in
-from millpond.plan.sources.csv_format import TYPE_OPTIONS, CsvFormat
+from millpond.plan.sources.csv_format import CsvFormat
 from millpond.plan.sources.files import VIRTUAL, FileSet
 from millpond.plan.sources.json_format import JsonFormat
 from millpond.plan.sources.simple import aliased
-from millpond.plan.sources.text_format import COMPRESSED, TextFormat
+from millpond.plan.sources.text_format import TextFormat
 from millpond.sizes import MiB
 from millpond.sqltext import literal
-from millpond.tasks import FileStamp, TextInput, ToRecordStarts
-
-__all__ = ["TYPE_OPTIONS", "Text", "TextFiles"]
+from millpond.storage.names import compression_of
+from millpond.tasks import FileStamp, TextInput
 
 _COMPRESSION_RATIO = 5
 
@@ -32,9 +32,9 @@ class TextFiles:
         fields = list(files.names)
         lengths = ", ".join(f"coalesce(avg(strlen({f}::VARCHAR)), 0), approx_count_distinct({f})" for f in fields)
         head = f"(FROM {files.call} LIMIT 1000) AS head({', '.join(fields)})"
-        (figures,) = files.inspector.ask(f"SELECT {lengths} FROM {head}")
+        (figures,) = files.ask(f"SELECT {lengths} FROM {head}")
         record = sum(figures[::2]) + sum(1 if is_csv else len(name) + 5 for name, _ in files.schema)
-        size = sum(f.size * (_COMPRESSION_RATIO if f.path.endswith(COMPRESSED) else 1) for f in files.files)
+        size = sum(f.size * (_COMPRESSION_RATIO if self.is_packed(f) else 1) for f in files.files)
         self.rows = size / record
         self.columns = {field: of_type(type_name) for field, type_name in VIRTUAL.items()}
         for field, length, seen in zip(fields, figures[::2], figures[1::2], strict=True):
@@ -42,6 +42,10 @@ class TextFiles:
             distinct = max(1, seen if 1 < seen < 100 else self.rows)
             width = fixed_width(type_name) or text_width(length)
             self.columns[field] = Column(width, distinct, type_name, table_rows=self.rows)
+
+    def is_packed(self, file: FileStamp) -> bool:
+        given = self.set.options.get("compression", "'auto'").lower()
+        return compression_of(file.path) is not None if "auto" in given else not re.search("none|uncompressed", given)
 
     def path_values(self, file: FileStamp) -> Mapping[str, str]:
         """SQL for the fields that are the same in all rows of a file."""
@@ -51,7 +55,7 @@ class TextFiles:
             if hive:
                 reading = self.format.read_files([file], hive)
                 texts = ", ".join(f"{reading.values[field]}::VARCHAR" for field in hive)
-                rows = files.inspector.ask(f"SELECT {texts} FROM {reading.table} AS source LIMIT 1")
+                rows = files.ask(f"SELECT {texts} FROM {reading.table} AS source LIMIT 1", files=[file])
                 for field, text in zip(hive, rows[0] if rows else [None] * len(hive), strict=True):
                     values[field] = files.types[field].cast("NULL" if text is None else literal(text))
             self._path_values[file] = values
@@ -83,7 +87,7 @@ class Text(Source):
         return self.shared.columns[name]
 
     def needs_rendering(self, names: Sequence[str]) -> bool:
-        return bool(self.shared.format.guarded & set(names))
+        return self.shared.format.is_strict(names)
 
     def buffer_bytes(self, names: Sequence[str]) -> float:
         return min(self.shared.set.size * _COMPRESSION_RATIO, 32 * MiB) + super().buffer_bytes(names)
@@ -99,7 +103,7 @@ class Text(Source):
             copy = f"getvariable('{needs.add(TextInput(file.path, self.within.start, self.within.stop))}')"
             reading = shared.format.read_range(file, copy, wanted, is_start=self.within.start == 0)
             fixed = shared.path_values(file)
-        elif len(self.files) < len(files.files) or shared.format.guarded & wanted:
+        elif len(self.files) < len(files.files) or shared.format.is_strict(wanted):
             reading = shared.format.read_files(self.stamps, wanted)
         else:
             return aliased(files.call, len(files.schema), fields)
@@ -127,10 +131,11 @@ class Text(Source):
 
     def _divide_file(self, count: int) -> Sequence[Source]:
         shared, file = self.shared, self.stamps[0]
-        if file.path.lower().endswith(COMPRESSED) or (marks := shared.format.marks(file)) is None:
+        if shared.is_packed(file) or file.size < 0 or (marks := shared.format.marks(file)) is None:
             return [self]
         whole = range(file.size) if self.within is None else self.within
         offsets = tuple(part.start for part in even_ranges(whole, count)[1:])
-        starts = {start for (start,) in shared.set.inspector.ask("", ToRecordStarts(file.path, offsets, *marks))}
+        marks = replace(marks, offsets=offsets, start=whole.start, heading=0 if whole.start else marks.heading)
+        starts = {start for (start,) in shared.set.ask("", marks, [file])}
         cuts = [whole.start, *sorted(start for start in starts if whole.start < start < whole.stop), whole.stop]
         return [replace(self, within=range(*pair)) for pair in itertools.pairwise(cuts)] if len(cuts) > 2 else [self]

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from millpond.plan.sources.files import FileSet, path_list, reader_call
-from millpond.sqltext import identifier, literal_struct
+from millpond.plan.sources.files import FileSet
+from millpond.sqltext import identifier
 from millpond.tasks import FileStamp
+from millpond.tasks.questions import RecordStarts
 
-COMPRESSED = (".gz", ".zst")
 #: Options about the set of files rather than what is in each.
 SET_OPTIONS = {"filename", "union_by_name", "hive_partitioning", "hive_types", "hive_types_autocast"}
 
@@ -30,14 +30,18 @@ class TextFormat(ABC):
         """The fields that are read more strictly than DuckDB would, even when the scan is whole."""
         return frozenset()
 
+    def is_strict(self, fields: Collection[str]) -> bool:
+        """Whether DuckDB, left alone, might misread any of these."""
+        return not self.guarded.isdisjoint(fields)
+
     @property
     @abstractmethod
     def can_slice(self) -> bool:
         """Whether some of the files can be read without the others."""
 
     @abstractmethod
-    def marks(self, file: FileStamp) -> tuple[str, str, str] | None:
-        """The delimiter, quote and escape that tell where records start; None if the file cannot be cut."""
+    def marks(self, file: FileStamp) -> RecordStarts | None:
+        """What tells where its records start, with no offsets yet; None if the file cannot be cut."""
 
     @abstractmethod
     def read_files(self, files: Sequence[FileStamp], fields: Collection[str]) -> Reading: ...
@@ -45,15 +49,6 @@ class TextFormat(ABC):
     @abstractmethod
     def read_range(self, file: FileStamp, copy: str, fields: Collection[str], *, is_start: bool) -> Reading:
         """`copy` is SQL for the path of a copy of some of the file's records."""
-
-    def _files_call(self, files: Sequence[FileStamp], options: Mapping[str, str]) -> str:
-        """Whether there are Hive folders, and their types, are as for the whole set."""
-        hive = {self.set.names[field]: self.set.types[field].name for field in self.set.hive_fields}
-        frozen = {name: value for name, value in options.items() if not name.startswith("hive_")}
-        frozen |= {"hive_partitioning": str(bool(hive))} | (
-            {"hive_types": literal_struct(hive.items())} if hive else {}
-        )
-        return reader_call(self.set.function, path_list(files), frozen)
 
     def _by_name(self, fields: Collection[str]) -> dict[str, str]:
         """Later files may order their columns otherwise."""

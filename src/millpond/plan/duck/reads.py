@@ -1,0 +1,135 @@
+"""The places where a statement reads files, found among its tokens, so that the rest of its text stays as it is."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from millpond.plan.duck.tokens import Token
+from millpond.sqltext import identifier, literal, literal_list
+
+#: The kind of file that each of DuckDB's readers takes.
+READERS = {
+    **dict.fromkeys(("read_parquet", "parquet_scan"), "parquet"),
+    **dict.fromkeys(("read_csv", "read_csv_auto"), "csv"),
+    **dict.fromkeys(("read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"), "json"),
+}
+_DESCRIBES = {"describe", "desc", "show", "summarize"}
+_PIVOTS = {"pivot", "unpivot", "pivot_wider", "pivot_longer"}
+_BARE_ENDINGS = {".csv", ".tsv", ".parquet", ".json", ".jsonl"}
+_OWN_FROM = {"extract", "trim", "substring", "overlay"}
+_AFTER_FROM = {
+    *("select", "where", "group", "having", "window", "qualify", "order", "limit", "offset", "fetch", "values"),
+    *("union", "except", "intersect", "returning", "set", "conflict", "when"),
+}
+# What may follow a table and is no alias.
+_AFTER_TABLE = {
+    *("join", "inner", "left", "right", "full", "cross", "natural", "semi", "anti", "asof", "positional"),
+    *("on", "using", "tablesample", "with", "to", "at", "for", ",", ")", *_PIVOTS, *_AFTER_FROM),
+}
+
+
+@dataclass(frozen=True)
+class Read:
+    """A table given by a quoted name, or by a call."""
+
+    start: int
+    stop: int
+    #: None for a name.
+    function: str | None
+    #: The name or the first argument: as SQL, and as paths unless it must be evaluated.
+    argument: str
+    paths: tuple[str, ...] | None
+    options: Mapping[str, str] = field(default_factory=dict)
+    has_alias: bool = False
+    #: Whether a call can stand there only after a FROM, as in `DESCRIBE 't.csv'`.
+    lacks_from: bool = False
+
+    def text(self, kind: str, patterns: Sequence[str] | None, options: Mapping[str, str], alias: str) -> str:
+        """As a call with further options, and with other paths unless those are None."""
+        paths = self.argument if patterns is None else literal_list(patterns) if patterns[1:] else literal(patterns[0])
+        named = "".join(f", {identifier(name)} := {value}" for name, value in {**self.options, **options}.items())
+        return self.aliased(f"{self.function or f'system.main.read_{kind}'}({paths}{named})", alias)
+
+    def aliased(self, table: str, alias: str) -> str:
+        keeps_name = not self.function and not self.has_alias and alias
+        return "FROM " * self.lacks_from + table + (f" AS {identifier(alias)}" if keeps_name else "")
+
+
+def reads(text: str, words: Sequence[Token]) -> Iterator[Read]:
+    defined = {word.value.lower() for n, word in enumerate(words) if _names_common_table(words, n)}
+    for at in _table_starts(words):
+        word, following = words[at], [after.word for after in words[at + 1 : at + 4]]
+        if following[:1] == ["("] and word.text[0] != "'":
+            end = _closing(words, at + 1)
+            if call := _call(text, word, words[at + 2 : end], words[end].stop):
+                yield call
+        elif word.text[0] in "'\"" and following[:1] not in (["."], [":"]) and word.value.lower() not in defined:
+            yield _named(words, at, at, word.value)
+        elif "".join(following[:2]) in _BARE_ENDINGS and following[2:] not in (["."], ["("]):
+            yield _named(words, at, at + 2, f"{word.value}.{words[at + 2].text}")
+
+
+def _named(words: Sequence[Token], first: int, last: int, name: str) -> Read:
+    has_alias = words[first - 1].text == ":" or (last + 1 < len(words) and words[last + 1].word not in _AFTER_TABLE)
+    quoted = words[first].text if first == last else identifier(name)
+    return Read(
+        words[first].start, words[last].stop, None, quoted, (name,), {}, has_alias, _describes(words, first - 1)
+    )
+
+
+def _describes(words: Sequence[Token], at: int) -> bool:
+    return words[at].word in _DESCRIBES and (at == 0 or words[at - 1].text == "(")
+
+
+def _table_starts(words: Sequence[Token]) -> Iterator[int]:
+    in_from: set[int] = set()
+    callers: dict[int, str] = {}
+    for at, (word, after) in enumerate(itertools.pairwise(words)):
+        name, depth = word.word, word.depth
+        before = words[at - 1].word if at else ""
+        if name in ("(", "[", "{"):
+            callers[depth + 1] = before
+            in_from.discard(depth + 1)
+        elif name == "from" and before != "distinct" and callers.get(depth) not in _OWN_FROM:
+            if depth or words[0].word != "copy":
+                in_from.add(depth)
+        elif name in _AFTER_FROM:
+            in_from.discard(depth)
+        is_next = depth in in_from and name in ("from", "join", ",", "lateral", ":") and before != "distinct"
+        if is_next or name in _PIVOTS or _describes(words, at):
+            start = at + 1
+            while words[start].word in ("system", "main") and start + 2 < len(words) and words[start + 1].text == ".":
+                start += 2
+            if after.text != "(":
+                yield start
+
+
+def _names_common_table(words: Sequence[Token], at: int) -> bool:
+    if words[at].text[0] not in "'\"" or at + 2 >= len(words):
+        return False
+    return words[at + 1].word == "as" and words[at + 2].word in ("(", "materialized", "not")
+
+
+def _closing(words: Sequence[Token], opening: int) -> int:
+    return next((n for n in range(opening + 1, len(words)) if words[n].depth <= words[opening].depth), len(words) - 1)
+
+
+def _call(text: str, name: Token, inside: Sequence[Token], stop: int) -> Read | None:
+    groups = itertools.groupby(inside, lambda word: word.text == "," and word.depth == name.depth + 1)
+    arguments = [list(group) for is_comma, group in groups if not is_comma]
+    if not arguments:
+        return None
+    first, *others = arguments
+    function, options = name.value.lower(), {}
+    for argument in others:
+        if len(argument) < 3 or argument[1].text not in ("=", ":=", "=>"):
+            return Read(name.start, stop, f"{function}()", text[first[0].start : inside[-1].stop], None)
+        options[argument[0].value.lower()] = text[argument[2].start : argument[-1].stop]
+    return Read(name.start, stop, function, text[first[0].start : first[-1].stop], _strings(first), options)
+
+
+def _strings(words: Sequence[Token]) -> tuple[str, ...] | None:
+    """Of one string, or of a list of them."""
+    is_list = words[0].text == "[" and words[-1].text == "]" and all(word.text == "," for word in words[2:-1:2])
+    items = words[1:-1:2] if is_list else words if len(words) == 1 else []
+    return tuple(item.value for item in items) if items and all(item.text[0] == "'" for item in items) else None

@@ -1,0 +1,21 @@
+"""Keeping what SQL says in confidence out of messages about it."""
+
+import re
+
+from millpond.storage.remote import redacted
+
+_CONFIDENTIAL = re.compile(
+    r"(?is)\b(?:create\s+(?:\w+\s+){0,3}secret\b|set\s+(?:\w+\s+)?\"?(?:s3|azure|http_proxy)_\w+|encryption_key\b"
+    r"|add_parquet_key\b)(?:'[^']*'?|[^;'])*"
+)
+_SHORTEST = 6
+
+
+def without_secrets(message: str, sql: str) -> str:
+    """DuckDB quotes a stretch of the line at fault, which may begin in the middle of a secret."""
+    confidential = _CONFIDENTIAL.findall(sql)
+    if confidential or ("\n\nLINE " in message and "://" in sql and redacted(sql) != sql):
+        message = message.partition("\n\nLINE ")[0]
+    for text in (text for statement in confidential for text in re.findall(r"'([^']*)'?", statement)):
+        message = message.replace(text, "***") if len(text) >= _SHORTEST else message
+    return redacted(message)
