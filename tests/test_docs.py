@@ -43,3 +43,16 @@ def test_the_reference_names_every_call_on_frames_and_expressions():
 
 def test_every_public_name_loads():
     assert [name for name in mp.__all__ if not callable(getattr(mp, name))] == []
+
+
+def test_every_link_leads_to_a_file_and_heading():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
+                page.name,
+                anchor,
+            )
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
