@@ -187,7 +187,11 @@ def test_millpond_reads_the_same_limits(in_pod, variant, limit, budget, kill, di
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_client_cannot_raise_them(in_pod, variant):
     own, asked = in_pod(VARIANTS[variant]), in_pod(VARIANTS[variant], memory_limit=99 * GiB, disk_budget=10**15)
-    assert (asked.memory_limit, asked.disk_budget, asked.thresholds) == (own.memory_limit, own.disk_budget, own.thresholds)
+    assert (asked.memory_limit, asked.disk_budget, asked.thresholds) == (
+        own.memory_limit,
+        own.disk_budget,
+        own.thresholds,
+    )
 
 
 def test_values_given_with_set():
