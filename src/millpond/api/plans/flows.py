@@ -114,7 +114,8 @@ class Flow:
         if not any(dataset.paths or isinstance(dataset, ArrowTableDataSet) for dataset in sets):
             listings = (f"SELECT unnest({literal_list(s.resolved_paths)}::VARCHAR[]) AS path" for s in self.sets)
             return stacked([session._source(listing) for listing in listings], [1] * len(sets), self.folders)
-        if isinstance(whole := merged(sets), ParquetDataSet) and len(sets) > 1:
+        whole = merged(sets)
+        if isinstance(whole, ParquetDataSet) and len(sets) > 1 and len(set(whole.resolved_paths)) == whole.num_files:
             frame = session._source(f"FROM {whole.sql_query_fragment()}")
             if not {"file_index", "file_row_number"} & set(map(str.lower, frame.columns)):
                 counts = tuple(dataset.num_files for dataset in sets)
