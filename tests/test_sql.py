@@ -236,3 +236,10 @@ def test_a_stream_starts_before_an_endless_query_ends_and_blocks_nothing(whole):
 def test_the_built_in_function_lists_are_duckdbs():
     ((aggregates, volatile),) = read(dialect.FUNCTIONS_QUERY)
     assert dialect.Functions(frozenset(aggregates), frozenset(volatile)) == dialect.BUILT_IN
+
+
+def test_the_catalog_can_change_after_several_executors_have_read_it(new_session):
+    session = new_session()
+    session.sql("CREATE TABLE t AS FROM range(100000) r(i)")
+    assert session.sql("FROM t").map_batches(lambda table: table).to_arrow().num_rows == 100_000
+    assert session.sql("CREATE VIEW v AS FROM t WHERE i < 5; FROM v").count() == 5

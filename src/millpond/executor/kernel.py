@@ -42,6 +42,10 @@ class Kernel:
         self._tuned: dict[str, str] = {}
         self._untuned: dict[str, str] = {}
 
+    @property
+    def holds_databases(self) -> bool:
+        return self._attached is not None
+
     def execute(self, sql: str) -> None:
         self.connection.execute(sql).fetchall()
 

@@ -73,7 +73,7 @@ class Executor:
         leaked = functions.leaked_bytes()
         outcome = functions.explained(outcome, leaked) if isinstance(outcome, Failure) else outcome
         resting = max(EXECUTOR_BYTES, self._started_bytes, functions.resting_bytes)
-        return Reply(outcome, replace(measured, leaked_bytes=leaked), is_sound, resting)
+        return Reply(outcome, replace(measured, leaked_bytes=leaked), is_sound, resting, self._kernel.holds_databases)
 
     def _release_memory(self, is_sound: bool) -> None:
         if self._functions.rows and not is_sound:

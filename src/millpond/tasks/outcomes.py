@@ -90,6 +90,8 @@ class Reply:
     is_sound: bool
     #: What it holds with good reason while idle: its interpreter, and what users' classes have loaded.
     resting_bytes: int
+    #: Whether it has kept the session's databases attached, which locks any other executor out of writing to them.
+    holds_databases: bool
 
 
 class TaskError(Exception):

@@ -50,7 +50,7 @@ class Child:
         self._charged_to = self._subgroup or machine.memory_cgroup()
         self._oom_kills = machine.oom_kills(self._charged_to)
         self._probe = psutil.Process(self._process.pid)
-        self.is_ready = False
+        self.is_ready = self.holds_databases = False
         self.attempt: Attempt | None = None
         self.memory_bytes = 0
         #: What no ceiling covers, which is shared memory and other processes, and its growth since the last reading.

@@ -126,6 +126,7 @@ class Worker:
             child.is_ready = True
             return
         reply: Reply = message
+        child.holds_databases = reply.holds_databases
         self._measure()
         if not reply.is_sound or child.memory_bytes > reply.resting_bytes + max(_IDLE_SLACK, reply.resting_bytes // 4):
             self._replace(child, reply.outcome, reply.measured)
@@ -186,6 +187,9 @@ class Worker:
         else:
             able = sorted((c for c in idle if c.python == order.python), key=lambda c: c.memory_bytes)[-1:]
         others = [child for child in idle if child not in able]
+        for holder in [child for child in others if child.holds_databases and order.files]:
+            others.remove(holder)
+            self._end(holder)
         while others and (sum(c.memory_bytes for c in others) > room or len(others) > self._config.threads_per_worker):
             self._end(others.pop())
         if not able:

@@ -33,7 +33,7 @@ class Run:
     need: int
     stores: bool
     locations: Mapping[int, str]
-    #: Other scratch files that it writes, which count against the disk budget.
+    #: Those of the session's database, if it writes to any database. They count against the disk budget.
     files: tuple[str, ...] = ()
     #: Where its shard goes, if not into the worker's own store.
     folder: str | None = None
