@@ -35,6 +35,12 @@ def test_each_node_has_one_worker_and_both_get_tasks(join):
     assert session.stats()["retries"] == 0
 
 
+def test_a_long_scan_leaves_work_for_a_node_that_may_join(join):
+    session = join()
+    assert session.sql("SELECT max(i) AS m FROM range(1000000000) r(i)").take_all() == [{"m": 999_999_999}]
+    assert session.stats()["tasks"] > 4
+
+
 @pytest.mark.parametrize("place", ["workers", "folder", "store"])
 def test_shuffle_data_lies_where_it_is_told_and_is_deleted(join, shuffle_paths, store, place):
     def elsewhere():

@@ -220,7 +220,7 @@ class Stages(Context):
         is_free = not (goal.forced or goal.is_wary)
         if is_free and self.state.resume:
             cut = replace(cut, parts=max(cut.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES))))
-        if is_free and self.execution.runtime.is_cluster:
+        if self.execution.runtime.is_cluster and not (goal.forced or goal.failures):
             rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
             cut = replace(cut, parts=max(cut.parts, min(MOST_PIECES, goal.parts * rounds)))
         pieces = self.divide(op, cut)
