@@ -55,6 +55,7 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
 	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10
 	$(BIN)/python benchmarks/simulation.py
+	$(BIN)/python benchmarks/files.py $(SHARED)/tools/capped
 	$(BIN)/python benchmarks/persist.py
 	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders
 	$(BIN)/python benchmarks/dashboard.py

@@ -1,4 +1,4 @@
-"""Many small Parquet files, and one large CSV file: against DuckDB in the same limit, and against a tenth of the input."""
+"""Many small Parquet files, and one large CSV file: against DuckDB in the same limit, and against a tenth of them."""
 
 import argparse
 import io
@@ -15,8 +15,8 @@ from common import verdict
 
 MEBIBYTES = 512
 ROWS = """
-SELECT i AS id, hash(i) % 100 AS shop, DATE '2020-01-01' + (i % 1500)::INT AS day, (hash(i, 1) % 100000) / 100 AS amount,
-       md5(i::VARCHAR) || ', "boxed"' AS note
+SELECT i AS id, hash(i) % 100 AS shop, DATE '2020-01-01' + (i % 1500)::INT AS day,
+       (hash(i, 1) % 100000) / 100 AS amount, md5(i::VARCHAR) || ', "boxed"' AS note
 FROM range({}) r(i)
 """
 QUERY = "SELECT shop, count(*), max(amount), max(day), min(note) FROM '{}' GROUP BY shop ORDER BY shop"

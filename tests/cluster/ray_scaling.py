@@ -14,10 +14,9 @@ from millpond.sizes import MiB
 
 # What the autoscaler itself reads.
 _REQUESTED = """
-import sys, ray
-from ray.autoscaler.v2.sdk import get_cluster_resource_state
-state = get_cluster_resource_state(ray._raylet.GcsClient(sys.argv[1]))
-print(sum(each.count for constraint in state.cluster_resource_constraints for each in constraint.resource_requests))
+import json, sys, ray
+from ray._private.ray_constants import AUTOSCALER_RESOURCE_REQUEST_CHANNEL as KEY
+print(len(json.loads(ray._raylet.GcsClient(sys.argv[1]).internal_kv_get(KEY, None))))
 """
 
 

@@ -51,6 +51,7 @@ def test_shuffle_data_lies_where_it_is_told_and_is_deleted(join, shuffle_paths, 
 
     session = join(partitions=4, shuffle_path=shuffle_paths[place])
     assert_same(session, SHUFFLED)
+    assert len({(task["worker"], task["executor"]) for task in session.get_task_stream()}) <= 4  # they are reused
     kept = session.range(100_000).repartition(4, by_rows=True).persist()
     mp.wait(kept)
     on_workers = sum(held["pieces"] for held in session.memory().values())

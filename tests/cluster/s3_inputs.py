@@ -23,14 +23,8 @@ ROWS = """SELECT i, i % 7 AS k, md5(i::VARCHAR) AS wide, ['plain', 'a,"b"', e'tw
 
 
 @pytest.fixture(scope="module")
-def server():
-    with objects.server() as environment:
-        yield environment
-
-
-@pytest.fixture(scope="module")
-def _proxy(server):
-    with objects.Proxy(server) as proxy, pytest.MonkeyPatch.context() as patch:
+def _proxy(store):
+    with objects.Proxy(store) as proxy, pytest.MonkeyPatch.context() as patch:
         for name, value in {**proxy.environment, "AWS_MAX_ATTEMPTS": "3"}.items():
             patch.setenv(name, value)
         yield proxy
@@ -43,11 +37,11 @@ def proxy(_proxy):
 
 
 @pytest.fixture(scope="module")
-def put(server):
-    store = objects.client(server)
+def put(store):
+    client = objects.client(store)
 
     def put(key, data):
-        store.put_object(Bucket=objects.BUCKET, Key=key, Body=data if isinstance(data, bytes) else data.read_bytes())
+        client.put_object(Bucket=objects.BUCKET, Key=key, Body=data if isinstance(data, bytes) else data.read_bytes())
 
     return put
 
@@ -116,11 +110,9 @@ def test_folders_views_and_readers_with_awkward_names(session, put):
     assert rows(session.sql(f"SELECT count(*) FROM glob('{ROOT}/names/**')")) == [(3,)]
 
 
-def test_an_attached_database(new_session, proxy, put):
-    make("ATTACH 'd.duckdb'; CREATE TABLE d.t AS FROM range(1000) r(i)")
-    put("d.duckdb", Path("d.duckdb"))
-    script = f"ATTACH '{ROOT}/d.duckdb' (READ_ONLY); SELECT sum(i) FROM d.t"
-    assert rows(new_session(partitions=3).sql(script)) == [(499_500,)]
+def test_attaching_a_database_there_names_what_it_needs(session):
+    with pytest.raises(mp.QueryError, match="a database at a URL needs DuckDB's httpfs extension"):
+        session.sql(f"ATTACH '{ROOT}/d.duckdb' (READ_ONLY)")
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])
@@ -152,7 +144,7 @@ def test_brief_throttling_is_waited_out(session, proxy, data):
 
 @pytest.mark.parametrize("fault", ["down", "throttling"])
 def test_a_store_that_fails_in_the_middle_is_named(_both, proxy, data, fault):
-    frame = _both["whole"].sql(f"SELECT max(wide) FROM '{ROOT}/one/t.parquet'")
+    frame = _both["whole"].sql(f"SELECT max(reverse(wide)) FROM '{ROOT}/one/t.parquet'")
     proxy.reset()
     proxy.is_down, proxy.throttles = fault == "down", lambda method, path: method == "GET"
     with pytest.raises(mp.QueryError, match=r"one/t\.parquet.*the store at http://127\.0\.0\.1") as raised:
@@ -187,9 +179,9 @@ def test_a_missing_extra_is_named(proxy, monkeypatch):
     assert "pip install" in run.error
 
 
-def test_secrets_reach_no_file_and_no_message(server, proxy, put):
+def test_secrets_reach_no_file_and_no_message(store, proxy, put):
     put("signed.csv", b"a\n" + b"1\n" * 30_000 + b"1.5\n")
-    url = objects.client(server).generate_presigned_url("get_object", {"Bucket": objects.BUCKET, "Key": "signed.csv"})
+    url = objects.client(store).generate_presigned_url("get_object", {"Bucket": objects.BUCKET, "Key": "signed.csv"})
     signature = url.partition("Signature=")[2][:12]
     query = f"SELECT sum(a) FROM '{url}' UNION ALL SELECT sum(a) FROM '{ROOT}/signed.csv'"
     kept = ("--job-root", "jobs", "--job-id", "j", "--report", "report.html", "--stats", "stats.json")

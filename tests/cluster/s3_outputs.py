@@ -53,7 +53,7 @@ class Bucket:
         return [i for name in files for i in pq.read_table(io.BytesIO(self.read(name)))["i"].to_pylist()]
 
     def uploads(self):
-        return self.client.list_multipart_uploads(Bucket=objects.BUCKET).get("Uploads", [])
+        return self.client.list_multipart_uploads(Bucket=objects.BUCKET, Prefix=self.top).get("Uploads", [])
 
     def is_whole(self):
         """Whether there is `out/` with its marker and parts, and nothing else."""
@@ -62,11 +62,11 @@ class Bucket:
 
 
 @pytest.fixture(scope="module")
-def _servers():
-    with objects.server() as environment, objects.Proxy(environment) as proxy, pytest.MonkeyPatch.context() as patch:
+def _servers(store):
+    with objects.Proxy(store) as proxy, pytest.MonkeyPatch.context() as patch:
         for name, value in {**proxy.environment, "AWS_MAX_ATTEMPTS": "2"}.items():
             patch.setenv(name, value)
-        yield environment, proxy
+        yield store, proxy
 
 
 @pytest.fixture

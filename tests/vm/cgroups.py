@@ -17,8 +17,8 @@ SOURCE = Path(millpond.__file__).parent.parent
 UNITS = "/etc/systemd/system"
 # The last part makes a group by hand, vouches for it, and kills the client, which leaves the worker to tidy up.
 SCENARIOS = """#!/bin/sh
-systemctl start millpond-job@count millpond-job@doctor millpond-job@whole millpond-job@large
-systemctl start millpond-job@delegated millpond-job@plain
+systemctl start millpond-job@count millpond-job@doctor millpond-job@large millpond-job@delegated
+systemctl start millpond-job@whole millpond-job@plain  # as root, to whom systemd then gives the units' folders
 group=/sys/fs/cgroup/by-hand
 mkdir $group
 (echo 0 > $group/cgroup.procs; MILLPOND_CGROUPS=on exec /opt/millpond/bin/millpond sql --scratch /var/tmp "SELECT sum(hash(i)) FROM range(100000000000) t(i)") &

@@ -12,6 +12,7 @@ from millpond.engine.state import State
 from millpond.errors import QueryError
 from millpond.plan.duck import dialect, syntax
 from millpond.plan.duck.statements import Other
+from millpond.storage.remote import is_url
 from millpond.tasks import Database, Environment, Parameters, Row, ToConstant
 
 log = logging.getLogger("millpond")
@@ -81,11 +82,18 @@ def _attached(state: State, statement: Other) -> Environment:
     environment = state.environment
     listing = "SELECT database_name, path, readonly, type FROM duckdb_databases() WHERE NOT internal"
     job = state.job(f"{statement.text};\n{listing} ORDER BY database_oid DESC LIMIT 1")
-    ((name, path, read_only, kind),) = state.answer(replace(job, environment=replace(environment, writes=True))).rows
+    try:
+        (found,) = state.answer(replace(job, environment=replace(environment, writes=True))).rows
+    except QueryError as error:
+        if "httpfs" not in str(error):
+            raise
+        raise QueryError("a database at a URL needs DuckDB's httpfs extension; install it, or copy the file") from None
+    name, path, read_only, kind = found
     if any(database.name == name for database in environment.databases):
         return environment
     options = {word.word for word in statement.words if word.depth} - _PLAIN_ATTACH
-    path = os.path.abspath(path) if path else str(state.runtime.scratch.new_folder("database") / "attached.duckdb")
+    path = path or str(state.runtime.scratch.new_folder("database") / "attached.duckdb")
+    path = path if is_url(path) else os.path.abspath(path)
     database = Database(name, path, read_only, statement.text if kind != "duckdb" or options else None)
     state.has_collations |= _mentions_collation(state, replace(environment, databases=(database,), search_path=""))
     return replace(environment, databases=(*environment.databases, database))

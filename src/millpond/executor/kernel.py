@@ -13,6 +13,7 @@ from millpond.executor.ceiling import resident_bytes
 from millpond.executor.outputs import destination
 from millpond.sqltext import identifier, literal
 from millpond.storage import fetching, remote
+from millpond.storage.ranges import SCHEME
 from millpond.tasks import Database, Environment, Grant, Job, SqlFunction
 from millpond.tasks.questions import Question
 
@@ -82,7 +83,8 @@ class Kernel:
         """Make the job's URLs readable. Returns the bytes that the libraries loaded for URLs hold."""
         fetching.begin((file for file in job.stamps if "://" in file.path), grant.folder, grant.disk)
         read = job.environment.urls if _may_read_urls(job) else ()
-        for url in filter(remote.is_url, (*read, destination(job) or "", grant.shard_path)):
+        shards = (path for path in (grant.shard_path, *grant.locations.values()) if not path.startswith(SCHEME))
+        for url in filter(remote.is_url, (*read, destination(job) or "", *shards)):
             if (scheme := url.partition("://")[0]) not in self._schemes:
                 before = resident_bytes()
                 # Whatever is wrong with the URL is told to the job that reads it.

@@ -17,7 +17,7 @@ from millpond.storage.ranges import SCHEME
 from millpond.tasks import Cause, Failure, Grant, Job, Result, TaskError
 from millpond.tasks.dispatch import CHANGED, MODULES, RESULT, Dispatch, Home
 
-_MISSING = ("No files found", "No such file", "does not exist", "matches no", "found no file")
+_MISSING = ("No files found", "No such file", "does not exist", "no file matches", "there is no f", "found no file")
 
 
 class Visits:
@@ -67,12 +67,9 @@ class Visits:
             self._last = home.folder
 
     def _connect(self, grant: Grant) -> None:
-        """Libraries and their threads must not start under the ceiling."""
-        for location in (grant.shard_path, *grant.locations.values()):
-            if not location.startswith(SCHEME):
-                if remote.is_url(location):
-                    remote.preload(location)
-            elif not self._warm:
+        """Flight's threads must not start under the ceiling."""
+        for location in grant.locations.values():
+            if location.startswith(SCHEME) and not self._warm:
                 address, path = flight.parted(location)
                 with contextlib.suppress(OSError):  # reading it says so
                     self._warm = bool(flight.peer(address, grant.token).read(path, [(0, 1)]))

@@ -58,7 +58,7 @@ class Lister:
         return found
 
     def _several(self, path: str, request: Find) -> Found:
-        if (os.path.isdir(path) if not is_url(path) else not _is_remote_glob(path)) or path.endswith("/"):
+        if self._is_folder(path):
             return self._folder(path, request)
         pattern = _with_literal_start(path)
         if not names.fixed_start(pattern)[1]:
@@ -78,6 +78,12 @@ class Lister:
         if len(data) == len(files):
             return Found(kind, (pattern,), tuple(data))
         return self._described(root[0] + root[1], "", kind, data)
+
+    def _is_folder(self, path: str) -> bool:
+        if path.endswith("/") or not is_url(path):
+            return path.endswith("/") or os.path.isdir(path)
+        name, tail = names.parted(path)
+        return not _is_remote_glob(path) or ("*" not in name and bool(self._walk(f"{name}/", tail, recursive=True)))
 
     def _folder(self, path: str, request: Find) -> Found:
         name, tail = names.parted(path)
