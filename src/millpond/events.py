@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from millpond.tasks import Cause, Measurements
 
+#: The outputs of stages that only help to plan, and whose operators are not in the user's query.
+FOR_PLANNER, FOR_SCHEMA = "the planner", "a sample of what a function returns"
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -3,16 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from millpond.events import Stage, TaskEnded
+from millpond.events import FOR_PLANNER, FOR_SCHEMA, Stage, TaskEnded
 from millpond.tasks import Cause
 
 _LONGEST_LABEL = 200
 _LONGEST_MESSAGE = 600
-# By where their rows go: stages whose operators are the planner's own, and not in the user's query.
-_HELPERS = {
-    "the planner": "Planning (measuring the input)",
-    "a sample of what a function returns": "Sampling (a function)",
-}
+_HELPERS = {FOR_PLANNER: "Planning (measuring the input)", FOR_SCHEMA: "Sampling (a function)"}
 
 
 class Load(NamedTuple):

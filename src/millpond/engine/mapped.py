@@ -11,6 +11,7 @@ from millpond.engine.resolver import Resolver, Rows
 from millpond.engine.sinks import Sink
 from millpond.engine.state import State
 from millpond.errors import QueryError
+from millpond.events import FOR_SCHEMA
 from millpond.plan.columns import HANDLE, Column, fixed_width, of_type
 from millpond.plan.expressions import Expr, Type, column, fresh, sql
 from millpond.plan.operators import Apply, Op, Project
@@ -131,7 +132,7 @@ def _as(value: Expr, given: str, wanted: str) -> Expr:
 class _SampleSink(Sink):
     call: FunctionCall
     is_single = True
-    label = "a sample of what a function returns"
+    label = FOR_SCHEMA
 
     def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
         return replace(job, output=ToSample(self.call))

@@ -12,7 +12,7 @@ from millpond.engine.descriptions import describe_stage, reason_for, unsplit
 from millpond.engine.execution import Execution, Wishes, error_for
 from millpond.engine.resume import is_known, is_replayed
 from millpond.engine.state import State
-from millpond.events import Stage
+from millpond.events import FOR_PLANNER, Stage
 from millpond.plan.duck import dialect
 from millpond.plan.duck.reader import typed_nulls
 from millpond.plan.expressions import Type
@@ -96,7 +96,7 @@ class Stages(Context):
         return dict(zip(op.columns, map(Type, names, nulls), strict=False))
 
     def rows(self, op: Op, goal: Goal) -> list[Row]:
-        target = Target(lambda job, _piece, _goal: replace(job, output=ToRows()), "the planner")
+        target = Target(lambda job, _piece, _goal: replace(job, output=ToRows()), FOR_PLANNER)
         return [row for _, result in self.run([op], goal.for_question(), target) for row in result.rows]
 
     def store(self, op: Op, goal: Goal, buckets: Buckets | None = None) -> Scan:

@@ -23,5 +23,6 @@ def install_command(extra: str) -> str:
     if url and origin.get("dir_info", {}).get("editable"):
         return f"pip install -e {shlex.quote(f'{unquote(urlsplit(url).path)}[{extra}]')}"
     if url and control:
+        url = url.replace("file:///", "file://localhost/")  # the pip of Python 3.11 wants a host in such a URL
         url = f"{control['vcs']}+{url}@{control['commit_id']}"
     return f"pip install {shlex.quote(f'millpond[{extra}] @ {url}' if url else f'millpond[{extra}]')}"
