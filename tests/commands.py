@@ -1,6 +1,7 @@
 """Running `millpond` as users do, and watching its processes."""
 
 import contextlib
+import re
 import subprocess
 import sys
 import time
@@ -12,6 +13,8 @@ import psutil
 import oracle
 
 MILLPOND = [sys.executable, "-m", "millpond"]
+# Logged once a run has taken ten seconds, which depends on how busy the machine is.
+_PROGRESS = re.compile(r"(?m)^millpond: stage \d+ \d+/\d+ \| memory .*\n")
 
 
 @dataclass
@@ -38,7 +41,7 @@ def millpond(*arguments, stdin=""):
     said = [Path(f"std{name}.txt").read_text() for name in ("out", "err")]
     for name in ("in", "out", "err"):
         Path(f"std{name}.txt").unlink()
-    return Run(process.returncode, *said, peak)
+    return Run(process.returncode, said[0], _PROGRESS.sub("", said[1]), peak)
 
 
 def tree_bytes(pid):
