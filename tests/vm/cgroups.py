@@ -136,7 +136,7 @@ def test_a_group_that_is_not_delegated_is_untouched_even_by_root(plain):
     assert {**plain["during"]["."], "cgroup.procs": 0} == {**plain["before"]["."], "cgroup.procs": 0}
     assert (plain["watched"][0], plain["kills before unseen"]) == ("OutOfMemoryError", 0)
     assert "to keep the limit" in plain["watched"][1]
-    assert plain["end"] == plain["start"]
+    assert plain["end"] == {**plain["start"], "managed": 0}  # the ladder moved the data to disk as the task grew
 
 
 def test_a_kill_at_the_containers_limit_counts_as_out_of_memory(plain):
