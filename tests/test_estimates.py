@@ -1,5 +1,7 @@
 """Each operator's predicted memory against its measured peak, in a fresh executor with room to spare."""
 
+import re
+
 import pytest
 
 from commands import make
@@ -55,3 +57,15 @@ def test_estimate(new_session, table, name):
     print(f"{name}: predicted {predicted // MiB} MiB, measured {measured // MiB} MiB")
     assert measured <= predicted * MOST_UNDER + NOISE
     assert predicted <= measured * MOST_OVER + NOISE
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("key", "groups"),
+    [("i % 2", 2), ("hash(i) % 100", 100), ("hash(i) % 20000", 20_000), ("i // 4", 50_000), ("i", 200_000)],
+)
+def test_the_groups_of_a_text_file_are_told_from_its_first_rows(whole, ending, key, groups):
+    make(f"COPY (SELECT {key} AS k, repeat('x', 30) AS pad FROM range(200000) r(i)) TO 't.{ending}'")
+    explained = whole.sql(f"SELECT k, count(*) FROM 't.{ending}' GROUP BY k").explain()
+    estimate = int(re.search(r"Aggregate .*~([\d,]+) rows", explained)[1].replace(",", ""))
+    assert groups / 1.5 <= estimate <= groups * 1.5

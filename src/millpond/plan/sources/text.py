@@ -19,6 +19,21 @@ from millpond.storage.names import compression_of
 from millpond.tasks import FileStamp, TextInput
 
 _COMPRESSION_RATIO = 5
+_HEAD_ROWS, _HEAD_VALUES = 2048, 200_000
+# For each column: its length, its rows, and how many values it has in all of them and in each half.
+_HEAD_FIGURES = """
+SELECT own[1], len(own[2]) AS n, list_unique(own[2]), list_unique(own[2][:n // 2]), list_unique(own[2][n // 2 + 1:])
+FROM (SELECT unnest([{}]) AS own FROM {})
+"""
+# Fewer values than this in both halves may be chance, or one run of a sorted column.
+_FEWEST_REPEATS = 8
+
+
+def _distinct(rows: float, head_rows: int, seen: int, first: int, second: int) -> float:
+    """By capture and recapture; where the second half repeats nothing of the first, new values come at that pace."""
+    repeats, at_pace = first + second - seen, rows * seen / max(1, head_rows)
+    is_mixed = repeats >= _FEWEST_REPEATS or 1 < seen < 2 * repeats
+    return max(1, seen, min(first * second / repeats, at_pace) if is_mixed else at_pace)
 
 
 class TextFiles:
@@ -30,16 +45,15 @@ class TextFiles:
         self.format: TextFormat = CsvFormat(files, declared) if is_csv else JsonFormat(files)
         self._path_values: dict[FileStamp, Mapping[str, str]] = {}
         fields = list(files.names)
-        lengths = ", ".join(f"coalesce(avg(strlen({f}::VARCHAR)), 0), approx_count_distinct({f})" for f in fields)
-        head = f"(FROM {files.call} LIMIT 1000) AS head({', '.join(fields)})"
-        (figures,) = files.ask(f"SELECT {lengths} FROM {head}")
-        record = sum(figures[::2]) + sum(1 if is_csv else len(name) + 5 for name, _ in files.schema)
+        head = f"(FROM {files.call} LIMIT {min(_HEAD_ROWS, _HEAD_VALUES // len(fields))}) AS head({', '.join(fields)})"
+        each = ", ".join(f"(coalesce(avg(strlen({f}::VARCHAR)), 0), coalesce(list(hash({f})), []))" for f in fields)
+        lengths, *counts = zip(*files.ask(_HEAD_FIGURES.format(each, head)), strict=True)
+        record = sum(lengths) + sum(1 if is_csv else len(name) + 5 for name, _ in files.schema)
         size = sum(f.size * (_COMPRESSION_RATIO if self.is_packed(f) else 1) for f in files.files)
         self.rows = size / record
         self.columns = {field: of_type(type_name) for field, type_name in VIRTUAL.items()}
-        for field, length, seen in zip(fields, figures[::2], figures[1::2], strict=True):
-            type_name = files.types[field].name
-            distinct = max(1, seen if 1 < seen < 100 else self.rows)
+        for field, length, *seen in zip(fields, lengths, *counts, strict=True):
+            type_name, distinct = files.types[field].name, _distinct(self.rows, *seen)
             width = fixed_width(type_name) or text_width(length)
             self.columns[field] = Column(width, distinct, type_name, table_rows=self.rows)
 
