@@ -12,7 +12,6 @@ from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
-from millpond.storage.remote import is_url
 from millpond.tasks import Environment, Job, Result, ToArrow, ToFiles, ToRows
 
 _ROW_GROUP_ROWS = 122_880
@@ -30,11 +29,6 @@ class Sink(ABC):
     @property
     def rearranges(self) -> bool:
         """Whether `arrange` may move rows, and so must see all partitions at once."""
-        return False
-
-    @property
-    def is_uploaded(self) -> bool:
-        """Whether each task's files wait on scratch disk until they are sent to a store."""
         return False
 
     def expect(self, op: Op) -> None:
@@ -131,10 +125,6 @@ class FileSink(Sink):
     @property
     def rearranges(self) -> bool:
         return bool(self.partition_by)
-
-    @property
-    def is_uploaded(self) -> bool:
-        return is_url(self.folder)
 
     def arrange(self, plan: Plan) -> Op:
         """Bring each Hive folder's rows together, so that one file at a time is open and each folder gets few."""

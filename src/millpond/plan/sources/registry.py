@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from millpond.plan.sources.base import Inspector, Source
 from millpond.plan.sources.files import FileSet
 from millpond.plan.sources.options import added_options
-from millpond.plan.sources.parquet import Parquet, ParquetFiles
+from millpond.plan.sources.parquet import Parquet
+from millpond.plan.sources.parquet_footers import ParquetFiles
 from millpond.plan.sources.text import Text, TextFiles
 from millpond.tasks import FileStamp
 from millpond.tasks.questions import Found
