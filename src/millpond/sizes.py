@@ -4,7 +4,6 @@ import re
 
 from millpond.errors import ConfigError
 
-KiB = 1 << 10
 MiB = 1 << 20
 GiB = 1 << 30
 

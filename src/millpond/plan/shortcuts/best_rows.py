@@ -10,8 +10,9 @@ from millpond.plan.expressions import column, fresh, integer, sql
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Aggregate, Call, Filter, Op, Project, Unnest, call, extend, sort_key, union
 from millpond.plan.prune import prune
+from millpond.plan.row_numbers import can_number, numbered
 from millpond.plan.shortcuts.ranked import Ranked, ranked
-from millpond.plan.shortcuts.row_ids import can_number, fetched, numbered, spared_width
+from millpond.plan.shortcuts.row_ids import fetched, spared_width
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.sampling import rows_per_key

@@ -6,8 +6,9 @@ Before: Window(t). After: t joined by row number with Window(t's keys, arguments
 from millpond.plan.expressions import fresh
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Filter, Op, Window, union
+from millpond.plan.row_numbers import numbered
 from millpond.plan.shapes import shape
-from millpond.plan.shortcuts.row_ids import fetched, numbered, spared_width
+from millpond.plan.shortcuts.row_ids import fetched, spared_width
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 

@@ -79,11 +79,12 @@ class ByRange(Partitioner):
         return search(0, len(self.bounds))
 
     def within(self, key: str, buckets: range) -> str:
+        return self.between(key, buckets) + f" OR {key} IS NULL" * (buckets.stop >= self.count)
+
+    def between(self, key: str, buckets: range) -> str:
         """Plain comparisons, by which a scan skips row groups."""
         above = f"{key} >= {self.bounds[buckets.start - 1]}" if buckets.start else "true"
-        if buckets.stop < self.count:
-            return f"{above} AND {key} < {self.bounds[buckets.stop - 1]}"
-        return f"{above} OR {key} IS NULL"
+        return f"{above} AND {key} < {self.bounds[buckets.stop - 1]}" if buckets.stop < self.count else above
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from millpond.plan.operators import Limit, Op, Sort
 from millpond.plan.repeatable import pipeline_scan
 from millpond.plan.split.context import Context, stored_source
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.input_order import in_input_order
 from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.late_columns import narrowest, replaced
 from millpond.plan.split.partitioning import prefers_rescan
@@ -22,6 +23,8 @@ def split_sort(context: Context, op: Sort, goal: Goal) -> list[Op]:
         if goal.is_met_by(op):
             return [op]
     state = own_need(op).state
+    if clustered := in_input_order(context, op.child, op.keys, piece_count(op, state, goal), goal):
+        return context.divide_all([op.with_inputs(rows) for rows, _ in clustered], goal.for_piece())
     count = goal.count(op, state)
     shuffle = not prefers_rescan(op.child, count, goal)
     count = piece_count(op, state, goal) if shuffle else count

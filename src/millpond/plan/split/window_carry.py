@@ -11,7 +11,7 @@ from millpond.plan.functions import EXPORTS_STATE, MERGED_BY, is_mergeable
 from millpond.plan.operators import Aggregate, Bound, Call, Frame, Join, JoinKey, Op, Window, call, extend, select
 from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
-from millpond.plan.split.context import Context, with_position
+from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.partial import State, states_of
 from millpond.plan.split.window_ranges import RANKS, Stretch, stretches, windows
@@ -143,7 +143,7 @@ class _Piece:
         op: Op = Window(rows, (), order, self._local)
         if self._exported:  # DuckDB exports no state from a window, so each row is a group first
             position, same = fresh(), fresh()
-            rows = with_position(rows, position)
+            rows = self._parts[self._index].with_position(position)
             each = Aggregate(rows, tuple(dict.fromkeys((position, *(k.column for k in order)))), self._exported)
             states = windows(replace(each, rows_per_group=1), order, position, self._combining)
             states = select(extend(states, {same: column(position)}), [same, *self._combining])

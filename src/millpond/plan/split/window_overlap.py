@@ -31,7 +31,7 @@ from millpond.plan.operators import (
     where,
 )
 from millpond.plan.prune import prune
-from millpond.plan.split.context import Context, with_position
+from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.partial import TwoPhases
 from millpond.plan.split.window_ranges import PLACES, RANKS, stretches
@@ -109,7 +109,7 @@ def _offset(bound: Bound, unbounded: float) -> float | None:
 def _by_rows(context: Context, op: Window, reaches: list[_Reach], goal: Goal) -> list[Op]:
     by_peers = {n: c for n, c in op.calls.items() if c.function not in PLACES and c.frame and c.frame.unit != "ROWS"}
     position, index, borrowed = fresh(), fresh(), fresh()
-    parts = [with_position(part.rows, position) for part in stretches(context, op, goal, cut_ties=not by_peers)]
+    parts = [part.with_position(position) for part in stretches(context, op, goal, cut_ties=not by_peers)]
     order = (*op.order, SortKey(position))  # a range and its neighbours must agree on which rows are its edge
     backward = tuple(key.reversed() for key in order)
     before, after, first = (max(getattr(reach, side) for reach in reaches) for side in ("before", "after", "first"))

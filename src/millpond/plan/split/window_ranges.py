@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Call, Op, Scan, SortKey, Window
-from millpond.plan.split.context import Context, stored_source
+from millpond.plan.row_numbers import can_number, numbered
+from millpond.plan.split.context import Context, stored_source, with_position
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.input_order import in_input_order
 from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.ranges import by_range, scans
 
@@ -17,14 +19,15 @@ PLACES = ("row_number", "ntile", "lag", "lead")
 
 @dataclass(frozen=True)
 class Stretch:
-    rows: Scan
+    rows: Op
+    count: int
     #: The stretches, this one among them, that together hold one run of tied rows; or just this one.
     peers: range
     is_tied: bool
 
-    @property
-    def count(self) -> int:
-        return stored_source(self.rows).rows
+    def with_position(self, name: str) -> Op:
+        """The rows, with a further column that tells them apart, the same each time that they are read."""
+        return with_position(self.rows, name) if isinstance(self.rows, Scan) else numbered(self.rows, name)
 
 
 def sees_ties(call: Call) -> bool:
@@ -48,6 +51,8 @@ def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True
     `more` is the memory that the algorithm takes beyond the window's own.
     """
     count = piece_count(op, own_need(op).state + more, goal)
+    if can_number(op.child) and (clustered := in_input_order(context, op.child, op.order, count, goal)):
+        return [Stretch(rows, size, range(n, n + 1), is_tied=False) for n, (rows, size) in enumerate(clustered)]
     if op.order:
         pieces = by_range(context, [(op.child, op.order)], count, goal, shuffle=True)
         ranges = list(zip(scans(pieces), (piece.is_tied for piece in pieces), strict=True))
@@ -59,5 +64,5 @@ def stretches(context: Context, op: Window, goal: Goal, *, cut_ties: bool = True
         source = stored_source(scan)
         parts = source.divide(round(count * source.rows / total)) if is_tied and cut_ties else [source]
         peers = range(len(found), len(found) + len(parts))
-        found += [Stretch(replace(scan, source=part), peers, is_tied) for part in parts]
+        found += [Stretch(replace(scan, source=part), part.rows, peers, is_tied) for part in parts]
     return found
