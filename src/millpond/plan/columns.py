@@ -24,7 +24,7 @@ _COMPARISONS = {"<", "<=", ">", ">=", "=", "!=", "IS NOT DISTINCT FROM", "IS DIS
 _MATCHES = {"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "regexp_full_match"}
 _TESTS = _COMPARISONS | _MATCHES | {"and", "or", "not", "in", "not in", "between", "is null", "is not null"}
 _NUMBERS = {"len", "length", "strlen", "hash", "list_sum", "list_position", "array_length", "instr", "strpos"}
-_JOINS_ARGS = {"||", "concat", "concat_ws", "list_value", "struct_pack", "row", "list_concat", "create_sort_key"}
+_JOINS_ARGS = {"||", "concat", "concat_ws", "list_value", "struct_pack", "row", "list_concat"}
 _PERIODS = {"year": 50, "quarter": 4, "month": 12, "day": 31, "hour": 24, "dayofweek": 7, "week": 53}
 
 
@@ -109,6 +109,9 @@ def describe(expr: Expr, columns: Mapping[str, Column]) -> Column:
         case "string_split" | "str_split" | "regexp_split_to_array" | "string_split_regex" | "regexp_extract_all":
             elements = max(2, (args[0].width - HANDLE) / 6)
             width += HANDLE * elements
+        case "create_sort_key":
+            length = sum(arg.width + 1 for arg in args if arg.distinct != 1)
+            width = 8 if length <= 8 else text_width(length)
         case name if name in _JOINS_ARGS:
             width = sum(arg.width for arg in args)
             elements = len(args) if name == "list_value" else elements

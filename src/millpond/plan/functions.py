@@ -1,6 +1,6 @@
 """What the planner knows about DuckDB's aggregate functions, by their canonical names."""
 
-from millpond.plan.operators import Call
+from millpond.plan.operators import Bound, Call, Frame
 
 #: Other spellings, which the plan reader replaces.
 ALIASES = {
@@ -65,6 +65,8 @@ ORDER_FREE = QUANTILES | {
 #: Aggregates whose very point is the order of their input.
 FOLLOWS_ORDER = frozenset({"list", "string_agg", "first", "last", "any_value"})
 
+_STREAMED_ROWS = 2048
+
 
 def keeps_several(call: Call) -> bool:
     """With one more argument, min, max and the arg_ family return the n best."""
@@ -73,6 +75,17 @@ def keeps_several(call: Call) -> bool:
 
 def kept_values(call: Call) -> int:
     return (call.args[-1].integer or 1) if keeps_several(call) else 1
+
+
+def streams(call: Call) -> bool:
+    """Whether DuckDB computes this call of a window with no partition and no order as the rows pass."""
+    if call.distinct or call.filter or call.order or call.ignore_nulls or any(call.around):
+        return False
+    if call.function in ("lag", "lead"):
+        steps = call.args[1].integer if len(call.args) > 1 else 1
+        return steps is not None and abs(steps) < _STREAMED_ROWS and not any(arg.columns for arg in call.args[1:])
+    is_running = call.frame == Frame("ROWS", Bound("unbounded"), Bound("current"))
+    return call.function == "row_number" or (is_running and call.function in ("sum", "avg", "count", "count_star"))
 
 
 def is_mergeable(call: Call) -> bool:

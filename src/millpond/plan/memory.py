@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from millpond.plan.columns import HANDLE, describe, working_width
 from millpond.plan.expressions import Expr
-from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, kept_values
+from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, kept_values, streams
 from millpond.plan.operators import (
     Aggregate,
     Apply,
@@ -104,10 +104,11 @@ def _own_need(op: Op) -> Need:
         case Aggregate():
             return _aggregate(op, below)
         case Window():
-            streams = not op.partition and not op.order and all(c.function == "row_number" for c in op.calls.values())
+            if not op.partition and not op.order and all(map(streams, op.calls.values())):
+                return Need()
             keys = [*op.partition, *(key.column for key in op.order)]
             results = shape(op).width(op.calls)
-            return Need() if streams else Need(_sorted(below, below.width(keys) + results) * 1.2)
+            return Need(_sorted(below, below.width(keys) + results) * 1.2)
         case Join():
             return _join(op, below, shape(op.right))
         case SetOperation():

@@ -6,11 +6,12 @@ DISTINCT ON is the same, which DuckDB plans as one arg_min for each column.
 
 from dataclasses import replace
 
-from millpond.plan.expressions import column, fresh, integer, sql
+from millpond.plan.expressions import Expr, column, fresh, integer, sql
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Aggregate, Call, Filter, Op, Project, Unnest, call, extend, sort_key, union
 from millpond.plan.prune import prune
 from millpond.plan.row_numbers import can_number, numbered
+from millpond.plan.shortcuts.packed_order import packed
 from millpond.plan.shortcuts.ranked import Ranked, ranked
 from millpond.plan.shortcuts.row_ids import fetched, spared_width
 from millpond.plan.split.context import Context
@@ -39,14 +40,15 @@ def rewritten(context: Context, op: Op, goal: Goal) -> Op | None:
     group_rows = rows_per_key(context, found.window.child, found.window.partition, goal)
     if found.places > 1 and group_rows < 2 * found.places:  # most rows stay
         return None
-    number = fresh()
-    pieces = fetched(context, found.window.child, _places(found, number, group_rows), number, op.columns, goal)
+    window, number = found.window, fresh()
+    order = packed(context, window.child, window.order, goal) or (sort_key(window.order) if window.order else None)
+    pieces = fetched(context, window.child, _places(found, order, number, group_rows), number, op.columns, goal)
     return union([replace(op, child=piece, keeps=1) for piece in pieces], is_split=True)
 
 
-def _places(found: Ranked, number: str, group_rows: float) -> Op:
+def _places(found: Ranked, order: Expr | None, number: str, group_rows: float) -> Op:
     window, own, key = found.window, fresh(), fresh()
-    rows = extend(numbered(window.child, own), {key: sort_key(window.order) if window.order else column(own)})
+    rows = extend(numbered(window.child, own), {key: order or column(own)})
     if found.places == 1:
         best = Aggregate(rows, window.partition, {number: call("arg_min", own, key)}, rows_per_group=group_rows)
         return extend(best, dict.fromkeys(window.calls, sql("1::BIGINT")))

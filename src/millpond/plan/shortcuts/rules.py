@@ -5,13 +5,22 @@ from dataclasses import replace
 
 from millpond.plan.operators import ROW_WISE, Aggregate, Op, Opaque, Shared, Union
 from millpond.plan.prune import prune
-from millpond.plan.shortcuts import best_rows, few_values, narrow_window, numbered_cases, rank_threshold, sorted_groups
+from millpond.plan.shortcuts import (
+    best_rows,
+    few_groups,
+    few_values,
+    narrow_window,
+    numbered_cases,
+    packed_order,
+    rank_threshold,
+    sorted_groups,
+)
 from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.rules import with_shared_stored
 
 #: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
-RULES = (best_rows, rank_threshold, narrow_window, numbered_cases, few_values, sorted_groups)
+RULES = (best_rows, rank_threshold, narrow_window, packed_order, numbered_cases, few_values, few_groups, sorted_groups)
 
 
 def shortcut_for(op: Op, goal: Goal) -> str | None:

@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from millpond.plan.memory import plan_need
+from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Op, Scan
+from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
 
-# DuckDB's own spilling beats splitting until it would write this many budgets to disk.
+# Splitting beats DuckDB's own spilling. But where the need is only a guess, this many budgets of spill are risked.
 _SPILL_TOLERANCE = 4
 # Pieces are sized to this share of the budget, since no cut is even.
 _FILL = 0.75
@@ -102,6 +103,9 @@ class Goal:
         if need.buffers > self.capacity * 0.8 and self.batch_rows is None:
             return False
         room = self.room(op)
+        if not self.depth and _is_well_known(op):
+            # DuckDB starts to spill a join before it is out of room, and then takes four times as long.
+            return need.state * self.scale <= room * (_FILL if need.dragged > self.capacity else 1)
         if need.state * self.scale <= room:
             return True
         spilled = (need.spillable + need.dragged) * self.scale
@@ -116,6 +120,15 @@ class Goal:
         needed = math.ceil(state * self.scale / (self.room(op) * _FILL))
         parts = self.parts_for(op)
         return min(MOST_PIECES, math.ceil(max(needed, 2) / parts) * parts)
+
+
+def _is_well_known(op: Op) -> bool:
+    """Whether nearly all state lies right above scans that have statistics, and that can be sampled."""
+    return op.noted("known", lambda _: _direct_state(op) >= 0.9 * plan_need(op).state)
+
+
+def _direct_state(op: Op) -> float:
+    return sum(need.state for each, need in needs(op) if need.state and all(map(is_cheap, each.inputs)))
 
 
 def scanned_bytes(op: Op) -> float:

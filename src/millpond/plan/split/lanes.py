@@ -10,6 +10,7 @@ from dataclasses import replace
 from millpond.plan.memory import plan_need
 from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal, scanned_bytes
+from millpond.plan.split.streamed_windows import streamed
 from millpond.sizes import MiB
 
 # Starting another executor costs about as much as working on this much input and state.
@@ -36,7 +37,7 @@ def placed(pieces: Sequence[Op], goal: Goal) -> list[tuple[Op, Goal]]:
     small = {piece for piece in pieces if lane and _fits(piece, lane)}
     if lane is None or len(small) < goal.parts * lane.lanes:
         return [(piece, goal) for piece in pieces]
-    return [(piece, lane if piece in small else goal) for piece in pieces]
+    return [(streamed(p) if lane.threads == 1 else p, lane) if p in small else (p, goal) for p in pieces]
 
 
 def _work(op: Op) -> float:

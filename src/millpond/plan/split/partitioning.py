@@ -31,6 +31,10 @@ class Partitioner(ABC):
     @abstractmethod
     def bucket(self, key: str) -> str: ...
 
+    def routed(self, rows: Op, key: str, name: str) -> Op:
+        """The rows with their buckets in a further column."""
+        return extend(rows, {name: sql(f"CAST({self.bucket(key)} AS USMALLINT)", "hash")})
+
     def within(self, key: str, buckets: range) -> str:
         return f"{self.bucket(key)} BETWEEN {buckets.start} AND {buckets.stop - 1}"
 
@@ -63,6 +67,8 @@ class ByRange(Partitioner):
     """Bucket `n` starts at bound `n - 1`. NULLs go to the last bucket."""
 
     bounds: tuple[str, ...]
+    #: The keys are BLOBs, and never NULL.
+    are_bytes: bool = False
 
     @property
     def count(self) -> int:
@@ -77,6 +83,18 @@ class ByRange(Partitioner):
             return f"CASE WHEN {key} < {self.bounds[middle]} THEN {below} ELSE {above} END"
 
         return search(0, len(self.bounds))
+
+    def routed(self, rows: Op, key: str, name: str) -> Op:
+        """For bytes, a binary search that takes each step for all rows at once is twice as fast as nested cases."""
+        if not self.are_bytes:
+            return super().routed(rows, key, name)
+        steps = len(self.bounds).bit_length()
+        padded, found = (*self.bounds, *self.bounds[-1:] * ((1 << steps) - self.count)), "0"
+        for stride in (1 << step for step in reversed(range(steps))):
+            bound = f"[{', '.join(padded[stride - 1 :: 2 * stride])}][{found} + 1]"
+            further = sql(f"{found} * 2 + ({key} >= {bound})::INTEGER", "hash")
+            rows = extend(rows, {(found := fresh()): further})
+        return extend(rows, {name: sql(f"least({found}, {len(self.bounds)})::USMALLINT", "hash")})
 
     def within(self, key: str, buckets: range) -> str:
         return self.between(key, buckets) + f" OR {key} IS NULL" * (buckets.stop >= self.count)
@@ -129,7 +147,7 @@ class Side:
         if self._hashed and not goal.failures:  # after a failure, the shuffle is to measure what is computed
             self._sent = narrowest(self._op, self._hashed)
         (rows, key), name = self._keyed(self._sent), fresh()
-        routed = extend(rows, {name: sql(f"CAST({self._partitioner.bucket(key)} AS USMALLINT)", "hash")})
+        routed = self._partitioner.routed(rows, key, name)
         scan = context.store(select(routed, [*self._sent.columns, name]), goal, Buckets(name, self._partitioner.count))
         if self._hashed:
             plain = stored_source(scan)

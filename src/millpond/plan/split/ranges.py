@@ -43,7 +43,8 @@ def by_range(
     bounds = sorted({*points, *(tie + 1 if isinstance(tie, int) else tie + b"\0" for tie in ties)})
     tied = {bounds.index(tie) + 1 for tie in ties}
     shares = [(1 if n == 0 else points.count(bounds[n - 1])) / (len(points) + 1) for n in range(len(bounds) + 1)]
-    partitioner = ByRange(tuple(literal(b) if isinstance(b, bytes) else f"'{b}'::BIGINT" for b in bounds))
+    texts = tuple(literal(b) if isinstance(b, bytes) else f"'{b}'::BIGINT" for b in bounds)
+    partitioner = ByRange(texts, are_bytes=isinstance(bounds[0], bytes))
     sides = [Side(op, sort_key(keys).sql, partitioner) for op, keys in inputs]
     for side in sides if shuffle else []:
         side.shuffle(context, goal)

@@ -10,6 +10,7 @@ from millpond.plan.split.goal import Goal
 _BLOCKS = 16
 _BLOCK_ROWS = 16_384
 _MOST_HOT = 32
+_CHANCE_TRIPLES = 10
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,23 @@ class KeySample:
 def sample_keys(context: Context, op: Op, keys: tuple[str, ...], key_hash: str, goal: Goal) -> KeySample:
     """`op` must be cheap, and `key_hash` is SQL over `keys`."""
     parts, covered = over_samples(op, list(dict.fromkeys(keys)), _BLOCKS, _BLOCK_ROWS)
-    value, block, rows, blocks, once, twice = (fresh() for _ in range(6))
+    value, block, rows, blocks = (fresh() for _ in range(4))
     tagged = union([Project(part, {value: sql(key_hash), block: sql(str(n))}) for n, part in enumerate(parts)])
     per_block = Aggregate(tagged, (value, block), {(count := fresh()): call("count_star")})
     per_key = Aggregate(per_block, (value,), {rows: call("sum", count), blocks: call("count_star")})
-    flagged = extend(per_key, {once: sql(f"{blocks} = 1"), twice: sql(f"{blocks} = 2")})
+    flags = {fresh(): sql(f"{blocks} = {times}") for times in (1, 2, 3)}
     top = sql(str(_MOST_HOT))
-    figures = [call("sum", rows), call("count_star"), call("count_if", once), call("count_if", twice)]
+    figures = [call("sum", rows), call("count_star"), *(call("count_if", flag) for flag in flags)]
     figures += [Call("arg_max", (column(value), column(rows), top)), Call("max", (column(rows), top))]
-    summary = Aggregate(flagged, (), {fresh(): figure for figure in figures})
-    ((total, seen, singles, doubles, hashes, counts),) = context.rows(summary, goal)
+    summary = Aggregate(extend(per_key, flags), (), {fresh(): figure for figure in figures})
+    ((total, seen, singles, doubles, triples, hashes, counts),) = context.rows(summary, goal)
     if not total:
         return KeySample(0, 1, ())
     # Chao's estimator, counting blocks rather than rows, since equal keys often lie together.
-    unseen = min(singles * singles / (2 * doubles + 1), singles * (1 / covered - 1))
+    unseen, most = singles * singles / (2 * doubles + 1), singles * (1 / covered - 1)
+    # It takes all keys to be equally likely. Where some are far likelier, as in text, the rest may well be unique.
+    is_skewed = 2 * singles > seen and triples > 2 * doubles * doubles / singles + _CHANCE_TRIPLES
+    unseen = most if is_skewed else min(unseen, most)
     return KeySample(total / covered, seen + unseen, tuple((h, n / total) for h, n in zip(hashes, counts, strict=True)))
 
 

@@ -1,0 +1,68 @@
+"""An order of several integers and dates: measure their ranges, and pack them into one number.
+
+Before: OVER (ORDER BY day DESC, id). After: OVER (ORDER BY (last_day - day) * ids + (id - first_id)).
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from millpond.plan.expressions import Expr, fresh, sql
+from millpond.plan.memory import own_need
+from millpond.plan.operators import Aggregate, Op, Project, SortKey, Window, call, extend, select
+from millpond.plan.prune import prune
+from millpond.plan.repeatable import is_cheap
+from millpond.plan.shapes import shape
+from millpond.plan.split.clustering import KeyRanges
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal
+
+NAME = "the order packed into one number"
+_WHOLE = re.compile(r"U?(TINY|SMALL)INT|U?INTEGER|BIGINT|DATE")
+# Sorting the rows costs so much more than a scan of their keys that the scan pays from this many budgets on.
+_LEAST_BUDGETS = 2
+
+
+def applies(op: Op, goal: Goal) -> bool:
+    if not isinstance(op, Window) or not _may_pack(op.child, op.order):
+        return False
+    return not goal.holds(own_need(op).state, _LEAST_BUDGETS)
+
+
+def rewritten(context: Context, op: Window, goal: Goal) -> Op | None:
+    first = op.order[0].column
+    if KeyRanges(op.child, first, 4).prunes(op.child, first):  # the input's own order may spare a whole shuffle
+        return None
+    if (key := packed(context, op.child, op.order, goal)) is None:
+        return None
+    rows = extend(op.child, {(name := fresh()): key})
+    return select(replace(op, child=rows, order=(SortKey(name, is_packed=True),)), op.columns)
+
+
+def packed(context: Context, rows: Op, keys: Sequence[SortKey], goal: Goal) -> Expr | None:
+    """A BIGINT that is never NULL and sorts as the keys do, if their values are few enough."""
+    if not _may_pack(rows, keys) or not all(_WHOLE.fullmatch(context.types(rows)[key.column].name) for key in keys):
+        return None
+    numbers = {fresh(): _as_number(key.column, context.types(rows)[key.column].name) for key in keys}
+    calls = {fresh(): call(function, name) for name in numbers for function in ("min", "max")}
+    (bounds,) = context.rows(prune(Aggregate(Project(rows, numbers), (), calls), list(calls)), goal)
+    terms, step = [], 1
+    for key, number, low, high in reversed([*zip(keys, numbers.values(), bounds[::2], bounds[1::2], strict=True)]):
+        if low is not None:
+            place = f"'{high}'::BIGINT - {number.sql}" if key.descending else f"{number.sql} - '{low}'::BIGINT"
+            span = high - low + 1
+            digit = f"coalesce({place} + 1, 0)" if key.nulls_first else f"coalesce({place}, {span})"
+            terms.append(f"{digit} * {step}")
+            step *= span + 1
+    return sql(" + ".join(terms), "hash") if terms and step < 1 << 63 else None
+
+
+def _may_pack(rows: Op, keys: Sequence[SortKey]) -> bool:
+    return len(keys) > 1 and is_cheap(rows) and all(_WHOLE.fullmatch(shape(rows).columns[k.column].type) for k in keys)
+
+
+def _as_number(name: str, type_name: str) -> Expr:
+    if type_name != "DATE":
+        return sql(f"{name}::BIGINT")
+    infinite = f"CASE WHEN {name} > DATE '1970-01-01' THEN {1 << 31} WHEN {name} IS NOT NULL THEN -{1 << 31} END"
+    return sql(f"CASE WHEN isfinite({name}) THEN {name} - DATE '1970-01-01' ELSE {infinite} END::BIGINT")
