@@ -11,6 +11,7 @@ ROWS = """
 SELECT i AS id, CASE WHEN i % 50 = 0 THEN NULL WHEN i % 3 = 0 THEN 0 ELSE hash(i) % 900 END::INTEGER AS k,
        nullif(hash(i, 1) % 12, 3)::INTEGER AS few, ['a', 'A', '', 'it''s', NULL][i % 5 + 1] AS s,
        ['nan', '-0.0', '0.0', 'inf', '1.5', NULL][i % 6 + 1]::DOUBLE AS f, (i % 977 / 4)::DECIMAL(9, 2) AS m,
+       ['infinity', '-infinity', '1969-12-31', '2020-02-29', NULL][(hash(i, 2) % 5)::INTEGER + 1] AS day,
        TIMESTAMPTZ '2020-01-01 00:00:00+00' + to_hours(i % 700) AS moment, repeat(md5(i::VARCHAR), 8) AS wide
 FROM range({}, {}) r(i)
 """
@@ -33,6 +34,13 @@ CASES = [
     ("few_values", "SELECT k, list(DISTINCT s ORDER BY s), count(DISTINCT s), count(DISTINCT few) FROM t GROUP BY k"),
     ("few_values", "SELECT k, list(DISTINCT few ORDER BY few DESC) FILTER (id % 7 = 0) FROM t GROUP BY k"),
     ("few_values", "SELECT k, list(DISTINCT s ORDER BY s) FILTER (m < 9), count(DISTINCT s) FILTER (m < 9) FROM t GROUP BY k"),
+    ("few_groups", "SELECT s, count(DISTINCT k) FROM t GROUP BY s"),
+    ("few_groups", "SELECT few, count(DISTINCT CASE WHEN few > 4 THEN f * k END) FROM t WHERE few <> 7 GROUP BY few"),
+    ("packed_order", "SELECT id, row_number() OVER (ORDER BY few DESC NULLS FIRST, day::DATE, k DESC, id) FROM t"),
+    ("packed_order", "SELECT id, rank() OVER (PARTITION BY s ORDER BY day::DATE DESC, k NULLS FIRST) FROM t"),
+    ("packed_order", "SELECT id, sum(m) OVER (ORDER BY few, k) FROM t WHERE few IS NULL"),
+    ("best_rows", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
+    (None, "SELECT id, rank() OVER (ORDER BY k, (hash(id) >> 1)::BIGINT) FROM t"),
     ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
     (None, "SELECT k, count(DISTINCT s COLLATE NOCASE), count(DISTINCT f) FROM t GROUP BY k"),
     (None, "SELECT f + 0, id % 30, list(id ORDER BY id) FROM t GROUP BY ALL"),
@@ -88,3 +96,16 @@ def test_a_shortcut_on_rows_larger_than_the_limit(new_session, name):
     assert "shortcut: " in session.sql(query).explain()
     assert_same(session, query)
     assert session.stats()["retries"] == 0
+
+
+@pytest.mark.parametrize("direction", ["DESC", "NULLS FIRST"])
+def test_input_that_is_in_order_is_not_shuffled(new_session, direction):
+    rows = "SELECT CASE WHEN i % 40 > 0 THEN i // 3 END AS k, i, md5(i::VARCHAR) AS s FROM range(1500000) r(i)"
+    make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
+    session, order = new_session(memory_limit="220MiB"), f"ORDER BY k {direction}, i DESC"
+    assert_same(session, f"FROM 't.parquet' {order}", ordered=True)
+    for call in ("lag(s, 2)", "row_number()", "sum(i)"):
+        window = f"SELECT *, {call} OVER ({order} ROWS UNBOUNDED PRECEDING) AS w FROM 't.parquet'"
+        assert_same(session, f"SELECT count(*), sum(hash(k, i, s, w)) FROM ({window})")
+    assert session.stats()["tasks"] > 12
+    assert session.stats()["shuffled_bytes"] < 100_000

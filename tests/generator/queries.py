@@ -20,6 +20,7 @@ _KEYS = [
 # Equal values of these can be spelled differently, so they are compared but never shown.
 _HIDDEN_KEYS = ["{t}.s COLLATE NOCASE", "to_days({t}.k * 30) + to_months(({t}.n % 2)::INTEGER)"]
 _NUMBERS = ["{t}.k", "{t}.n", "{t}.m", "{t}.x", "{t}.c"]
+_WHOLE = ["{t}.k", "{t}.n", "{t}.c", "{t}.d"]
 _ORDERED = [*_NUMBERS, "{t}.s", "{t}.d"]
 _ANY = [*_ORDERED, "{t}.b", "{t}.l", "{t}.p"]
 _TESTS = [
@@ -87,7 +88,9 @@ class _Generator:
         return self.of(_HIDDEN_KEYS if hidden and self.maybe(0.15) else self.pick(_KEYS), alias)
 
     def order(self, alias="t", unique=True):
-        keys = self.some(lambda: self.key(alias, hidden=True), 2) + [f"{alias}.id"] * unique
+        is_whole = self.maybe(0.2)  # such an order is packed, or is the input's own
+        keys = self.some(lambda: self.of(_WHOLE, alias) if is_whole else self.key(alias, hidden=True), 2)
+        keys += [f"{alias}.id"] * unique
         return ", ".join(key + self.direction() for key in keys)
 
     def direction(self):
@@ -328,6 +331,9 @@ class _Generator:
         return f"WITH w AS {self.pick(['', 'MATERIALIZED'])} ({grouped} GROUP BY 1) {reader}"
 
     def distinct(self):
+        if self.maybe(0.3):
+            rows = f"{self.table()} t" + f" WHERE {self.of(_TESTS)}" * self.maybe(0.3)
+            return f"SELECT {self.pick('ksb')}, count(DISTINCT {self.key(hidden=True)}) FROM {rows} GROUP BY 1"
         if self.maybe():
             return f"SELECT DISTINCT {', '.join(self.some(self.key, 3))} FROM {self.table()} t"
         shown = self.pick(["id, l", "*"])

@@ -27,8 +27,6 @@ _ENTRY = struct.Struct("<qqqqqQ")
 _TRAILER = struct.Struct("<qqQ")
 # A row's position is its shard's ordinal followed by this many bits of its place in the file.
 _POSITION_BITS = 36
-# Past this size a shard is unlikely to stay in the page cache, and compressing costs less than the disk would.
-_PLAIN_BYTES = 256 * MiB
 # Data that does not shrink to this share is left plain, and tried again only after this many blocks.
 _WORTH_COMPRESSING, _RETRY_BLOCKS = 0.85, 31
 # A damaged trailer must not ask for more memory than a true one could.
@@ -68,7 +66,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
         for number, (bucket, batch) in enumerate(blocks):
             data = batch.serialize()
             plain_bytes, unpacked = plain_bytes + len(data), 0
-            if target.size > _PLAIN_BYTES and (compresses or number % _RETRY_BLOCKS == 0):
+            if target.size > grant.plain_bytes and (compresses or number % _RETRY_BLOCKS == 0):
                 packed = pa.compress(data, "lz4")
                 if compresses := len(packed) < len(data) * _WORTH_COMPRESSING:
                     data, unpacked = packed, len(data)

@@ -130,5 +130,7 @@ class Grant:
     #: The user's limits: the cores to run on, and the most bytes that the task may add to its process.
     cores: tuple[int, ...] = ()
     most_bytes: int | None = None
+    #: How much of its shard is likely to stay in memory or the page cache, where compressing would not pay.
+    plain_bytes: int = 0
     #: Opens the other workers' shards.
     token: str = field(default="", repr=False)

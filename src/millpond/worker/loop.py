@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from millpond import machine
 from millpond.config import EXECUTOR_BYTES
 from millpond.processes import anonymous_bytes
 from millpond.sizes import MiB, format_size
@@ -30,6 +31,8 @@ _REPORT_SECONDS = 0.2
 _READINGS_AHEAD = 3
 # An idle executor this far above its resting size has leaked or fragmented; a new one costs less than it withholds.
 _IDLE_SLACK = 28 * MiB
+# Linux starts to write files out once they take this share of the free memory.
+_UNWRITTEN_SHARE = 0.1
 _KILLED = Measurements(was_killed=True)
 
 
@@ -46,6 +49,8 @@ class Worker:
         self._self, self._parent = psutil.Process(), psutil.Process(os.getppid())
         self._cores = Cores(start.config, start.slot)
         self._subgroups = Subgroups.make(start.config.cgroup, start.config.worker_limit)
+        spare = min(room.free for room in machine.memory_rooms()) - start.config.memory_limit
+        self._cache_room = int(min(spare, start.config.disk_budget) * _UNWRITTEN_SHARE / start.config.workers)
         self._numbers = itertools.count()
         self._children: list[Child] = []
         self._waiting: deque[Run] = deque()
@@ -210,6 +215,7 @@ class Worker:
             fixed=self._fixed,
             idle=max(0, idle - max(0, unreserved)),
         )
+        cached = max(0, self._cache_room - self._store.disk_bytes)
         memory_file = self._store.new_memory_file() if allowed.shard_room else None
         grant = Grant(
             threads=order.cpus,
@@ -223,6 +229,9 @@ class Worker:
             locations=order.locations,
             cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._running()]),
             most_bytes=order.most_bytes,
+            plain_bytes=0
+            if order.folder
+            else allowed.shard_room + cached * order.cpus // self._config.threads_per_worker,
         )
         self._fit_subgroups()
         try:

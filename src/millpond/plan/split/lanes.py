@@ -35,9 +35,9 @@ def placed(pieces: Sequence[Op], goal: Goal) -> list[tuple[Op, Goal]]:
     """Each piece with the goal that it runs under: a lane's if it fits one, and if there is work for all lanes."""
     lane = _lane(goal, sum(map(_work, pieces)))
     small = {piece for piece in pieces if lane and _fits(piece, lane)}
-    if lane is None or len(small) < goal.parts * lane.lanes:
-        return [(piece, goal) for piece in pieces]
-    return [(streamed(p) if lane.threads == 1 else p, lane) if p in small else (p, goal) for p in pieces]
+    shares = lane is not None and len(small) >= goal.parts * lane.lanes
+    goals = [lane if lane and shares and piece in small else goal for piece in pieces]
+    return [(streamed(piece) if own.threads == 1 else piece, own) for piece, own in zip(pieces, goals, strict=True)]
 
 
 def _work(op: Op) -> float:
