@@ -141,11 +141,12 @@ def _join(op: Join, left: Shape, right: Shape) -> Shape:
 
 def _union(op: Union) -> Shape:
     parts = [shape(part) for part in op.parts]
+    large = [part for part in parts if part.bytes > _BATCH_BYTES]  # a few stored rows seem far wider than they are
 
     def merged(name: str) -> Column:
         columns = [part.columns[name] for part in parts]
         distinct = max(c.distinct for c in columns) if op.is_split else sum(c.distinct for c in columns)
-        width, rows = max(c.width for c in columns), sum(c.table_rows for c in columns)
+        width, rows = max(part.columns[name].width for part in large or parts), sum(c.table_rows for c in columns)
         return replace(columns[0], width=width, distinct=distinct, low=None, high=None, table_rows=rows)
 
     return Shape(sum(part.rows for part in parts), {name: merged(name) for name in op.columns})
