@@ -49,9 +49,11 @@ test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator --count 20000
 
 bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
+	rm -f $(DATA)/squeeze.jsonl
+	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg
 	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01
-	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.10
-	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 2
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.05
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 1.5
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
 	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10
 	$(BIN)/python benchmarks/simulation.py

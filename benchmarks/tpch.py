@@ -15,7 +15,7 @@ parser.add_argument("queries", type=Path)
 parser.add_argument("tables", type=Path)
 parser.add_argument("--memory", default="1GiB")
 parser.add_argument("--workers", type=int, default=1)
-parser.add_argument("--at-most", type=float, default=1.10)
+parser.add_argument("--at-most", type=float, default=1.05)
 arguments = parser.parse_args()
 
 with (

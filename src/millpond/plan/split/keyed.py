@@ -14,7 +14,7 @@ from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.orientation import oriented
-from millpond.plan.split.partitioning import ByHash, Side, bucket_count, own_buckets, prefers_rescan
+from millpond.plan.split.partitioning import BUCKETS_PER_PIECE, ByHash, Side, bucket_count, own_buckets, prefers_rescan
 from millpond.plan.split.region import Keys, Region, region
 from millpond.plan.split.sampling import KeySample, sample_keys
 
@@ -100,6 +100,8 @@ def _by_hash(context: Context, chosen: Region, goal: Goal, alone: Callable[[Op],
             whole = oriented(chosen.over(inputs))
             state = plan_need(whole).state * sum(weights[:plain]) / max(1, sum(weights))
             count = piece_count(whole, state, goal) if all(shuffles) else goal.count(whole, state)
+            if 0 < (each := plain // count) < BUCKETS_PER_PIECE:  # a piece with one bucket more would not fit
+                count = math.ceil(plain / each)
             buckets = balanced_ranges(weights[:plain], count)
     pieces = context.divide_all(_pieces(chosen, sides, buckets, shares), goal.for_piece())
     for piece in _pieces(chosen, sides, [range(n, n + 1) for n in range(plain, partitioner.count)], shares):
