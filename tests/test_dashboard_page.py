@@ -53,7 +53,7 @@ def job(tmp_path_factory):
         with session.performance_report(folder / "report.html"):
             persisted = session.sql(wide.format(120_000)).persist()
             assert persisted.count() == 120_000
-            session.sql(f"{wide.format(260_000)} ORDER BY hash(i)").write_parquet(folder / FILE)
+            session.sql(f"{wide.format(260_000)} ORDER BY random()").write_parquet(folder / FILE)
             session.sql("FROM range(400)").map_batches(hoard, batch_size=100, schema={"rows": "BIGINT"}).take_all()
             keyed = session.sql("SELECT if(i % 10 = 0, i, 0) AS k, s FROM t WHERE i < 20000", t=persisted)
             keyed.repartition(4, hash_by="k").partial_sql("SELECT max(s) FROM {0}").take_all()

@@ -109,3 +109,10 @@ def test_input_that_is_in_order_is_not_shuffled(new_session, direction):
         assert_same(session, f"SELECT count(*), sum(hash(k, i, s, w)) FROM ({window})")
     assert session.stats()["tasks"] > 12
     assert session.stats()["shuffled_bytes"] < 100_000
+
+
+def test_dates_whose_texts_are_out_of_order_give_no_ranges(new_session):
+    rows = "SELECT DATE '9000-01-01' + i::INTEGER AS day, md5(i::VARCHAR) AS s FROM range(1000000) r(i)"
+    make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
+    groups = "SELECT day, list(s) AS l FROM 't.parquet' GROUP BY day"
+    assert_same(new_session(memory_limit="220MiB"), f"SELECT count(*), sum(hash(day, l)) FROM ({groups})")

@@ -17,6 +17,8 @@ from millpond.sqltext import literal
 _FOOTERS = 24
 # Beyond this many files, reading every footer to look for clustering costs more than it is likely to save.
 _MOST_FILES_FOR_CHUNKS = 2000
+# Bounds are compared as text, which misplaces years before 1 and after 9999.
+_ORDERLY_TIME = re.compile(r"\d{4}-[-\d :.]+|-?infinity")
 
 _FOOTER_SUMMARY = """
 SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / count(DISTINCT path_in_schema),
@@ -159,4 +161,7 @@ class ParquetFiles:
             f"FROM system.main.parquet_metadata({path_list(self.set.files)}) "
             f"WHERE path_in_schema = {literal(self.set.names[field])} AND row_group_num_rows > 0 LIMIT 50000"
         )
-        return [] if any(None in row for row in found) else [Chunk(*row) for row in found]
+        bounds = [bound for row in found for bound in row[:2]]
+        if None in bounds or (type_name in ("DATE", "TIMESTAMP") and not all(map(_ORDERLY_TIME.fullmatch, bounds))):
+            return []
+        return [Chunk(*row) for row in found]
