@@ -10,6 +10,8 @@ from millpond.plan.expressions import Expr, conjuncts
 
 #: DuckDB's handle for a string or list; a string of up to 12 bytes lies inside it.
 HANDLE = 16
+#: DuckDB works on this many rows at a time.
+VECTOR_ROWS = 2048
 UNKNOWN_LENGTH = 24
 UNKNOWN_ELEMENTS = 8
 

@@ -1,5 +1,6 @@
 """What the planner knows about DuckDB's aggregate functions, by their canonical names."""
 
+from millpond.plan.columns import VECTOR_ROWS
 from millpond.plan.operators import Bound, Call, Frame
 
 #: Other spellings, which the plan reader replaces.
@@ -65,8 +66,6 @@ ORDER_FREE = QUANTILES | {
 #: Aggregates whose very point is the order of their input.
 FOLLOWS_ORDER = frozenset({"list", "string_agg", "first", "last", "any_value"})
 
-_STREAMED_ROWS = 2048
-
 
 def keeps_several(call: Call) -> bool:
     """With one more argument, min, max and the arg_ family return the n best."""
@@ -83,7 +82,7 @@ def streams(call: Call) -> bool:
         return False
     if call.function in ("lag", "lead"):
         steps = call.args[1].integer if len(call.args) > 1 else 1
-        return steps is not None and abs(steps) < _STREAMED_ROWS and not any(arg.columns for arg in call.args[1:])
+        return steps is not None and abs(steps) < VECTOR_ROWS and not any(arg.columns for arg in call.args[1:])
     is_running = call.frame == Frame("ROWS", Bound("unbounded"), Bound("current"))
     return call.function == "row_number" or (is_running and call.function in ("sum", "avg", "count", "count_star"))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from millpond.plan.columns import HANDLE, describe, working_width
+from millpond.plan.columns import HANDLE, VECTOR_ROWS, describe, working_width
 from millpond.plan.expressions import Expr
 from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, kept_values, streams
 from millpond.plan.operators import (
@@ -24,8 +24,6 @@ from millpond.plan.operators import (
 )
 from millpond.plan.shapes import Shape, shape
 
-#: DuckDB works on this many rows at a time.
-VECTOR_ROWS = 2048
 # A hash table's row carries its hash and a validity mask, and has about two slots that point to it.
 _HASH_ROW = 32
 # Threads fill hash tables of their own, which hold the same groups until they are merged.

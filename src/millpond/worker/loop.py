@@ -215,7 +215,7 @@ class Worker:
             fixed=self._fixed,
             idle=max(0, idle - max(0, unreserved)),
         )
-        cached = max(0, self._cache_room - self._store.disk_bytes)
+        cached = max(0, self._cache_room - self._store.disk_bytes) * order.cpus // self._config.threads_per_worker
         memory_file = self._store.new_memory_file() if allowed.shard_room else None
         grant = Grant(
             threads=order.cpus,
@@ -229,9 +229,7 @@ class Worker:
             locations=order.locations,
             cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._running()]),
             most_bytes=order.most_bytes,
-            plain_bytes=0
-            if order.folder
-            else allowed.shard_room + cached * order.cpus // self._config.threads_per_worker,
+            plain_bytes=0 if order.folder else allowed.shard_room + cached,
         )
         self._fit_subgroups()
         try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from millpond.plan.columns import Column
+from millpond.plan.columns import VECTOR_ROWS, Column
 from millpond.plan.expressions import Type, fresh
 from millpond.tasks import FileStamp, Input, Output, Row
 
@@ -94,7 +94,7 @@ class Source(ABC):
 
     def buffer_bytes(self, names: Sequence[str]) -> float:
         """What one thread holds to read these columns."""
-        return min(self.rows, 2048) * sum(self.column(name).width for name in names)
+        return min(self.rows, VECTOR_ROWS) * sum(self.column(name).width for name in names)
 
     def chunks(self, name: str) -> Sequence[Chunk]:
         """Empty unless a filter on this column skips chunks by their bounds."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from millpond.plan.columns import Column
+from millpond.plan.columns import VECTOR_ROWS, Column
 from millpond.plan.sources.base import (
     Chunk,
     Needs,
@@ -123,7 +123,7 @@ class Parquet(Source):
         """DuckDB fetches a row group's chunks whole, and decodes a page of each; a page may be the whole chunk."""
         footers = [footer for name in names if (footer := self.shared.footer(name))]
         pages = sum(f.largest_compressed + min(f.largest_decoded, 128 << 20) for f in footers)
-        return pages + max(super().buffer_bytes(names), min(self.rows, 2048) * sum(f.widest for f in footers))
+        return pages + max(super().buffer_bytes(names), min(self.rows, VECTOR_ROWS) * sum(f.widest for f in footers))
 
     def chunks(self, name: str) -> Sequence[Chunk]:
         is_whole = self.within is None and len(self.files) == len(self.shared.set.files)

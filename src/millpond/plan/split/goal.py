@@ -102,11 +102,13 @@ class Goal:
         need = plan_need(op)
         if need.buffers > self.capacity * 0.8 and self.batch_rows is None:
             return False
-        room = self.room(op)
+        room, state = self.room(op), need.state * self.scale
+        # DuckDB starts to spill a join before it is out of room, and then takes four times as long.
+        if state <= room * (_FILL if need.dragged > self.capacity else 1):
+            return True
         if not self.depth and _is_well_known(op):
-            # DuckDB starts to spill a join before it is out of room, and then takes four times as long.
-            return need.state * self.scale <= room * (_FILL if need.dragged > self.capacity else 1)
-        if need.state * self.scale <= room:
+            return False
+        if state <= room:
             return True
         spilled = (need.spillable + need.dragged) * self.scale
         return (
@@ -124,11 +126,8 @@ class Goal:
 
 def _is_well_known(op: Op) -> bool:
     """Whether nearly all state lies right above scans that have statistics, and that can be sampled."""
-    return op.noted("known", lambda _: _direct_state(op) >= 0.9 * plan_need(op).state)
-
-
-def _direct_state(op: Op) -> float:
-    return sum(need.state for each, need in needs(op) if need.state and all(map(is_cheap, each.inputs)))
+    direct = sum(need.state for each, need in needs(op) if need.state and all(map(is_cheap, each.inputs)))
+    return direct >= 0.9 * plan_need(op).state
 
 
 def scanned_bytes(op: Op) -> float:

@@ -35,9 +35,13 @@ def placed(pieces: Sequence[Op], goal: Goal) -> list[tuple[Op, Goal]]:
     """Each piece with the goal that it runs under: a lane's if it fits one, and if there is work for all lanes."""
     lane = _lane(goal, sum(map(_work, pieces)))
     small = {piece for piece in pieces if lane and _fits(piece, lane)}
-    shares = lane is not None and len(small) >= goal.parts * lane.lanes
-    goals = [lane if lane and shares and piece in small else goal for piece in pieces]
-    return [(streamed(piece) if own.threads == 1 else piece, own) for piece, own in zip(pieces, goals, strict=True)]
+    if lane is None or len(small) < goal.parts * lane.lanes:
+        return [_under(piece, goal) for piece in pieces]
+    return [_under(piece, lane if piece in small else goal) for piece in pieces]
+
+
+def _under(piece: Op, goal: Goal) -> tuple[Op, Goal]:
+    return streamed(piece) if goal.threads == 1 else piece, goal
 
 
 def _work(op: Op) -> float:
