@@ -385,3 +385,18 @@ def test_a_sink_over_its_own_input_loses_nothing(whole, ctx, source):
 def test_a_day_without_rows(whole, ctx, source):
     nothing = n.SqlEngineNode(ctx, (n.DataSetPartitionNode(ctx, (source,), 2),), "FROM {0} WHERE v < 0")
     assert each(whole, n.ArrowBatchNode(ctx, (nothing,), process_func=lambda _, tables: tables[0])) == [(None, 0)] * 2
+
+
+@pytest.mark.parametrize("earlier", [[], ["SELECT 1"]], ids=["as a frame", "as a task"])
+@pytest.mark.parametrize(
+    ("query", "want"),
+    [
+        ("SELECT /* it's {x} */ min(v) FROM {0} WHERE 'a' = 'a'", (0,)),
+        ("SELECT 'é', $${0} {x}$$, E'\\'{0}', min(v) FROM { 0 }", ("é", "{0} {x}", "'{0}", 0)),
+        ("SELECT {'a': {'b': min(v)}} FROM {0}", ({"a": {"b": 0}},)),
+        ("SELECT {{'a': (SELECT min(v) FROM {0})}}, '{{0}} {{rand_seed}}'", ({"a": 0}, "{0} {rand_seed}")),
+        ("SELECT '{batch_index}', min(v) FROM {0}", ("0", 0)),
+    ],
+)
+def test_placeholders_are_filled_once(whole, ctx, source, earlier, query, want):
+    assert rows(whole, n.SqlEngineNode(ctx, (source,), [*earlier, query])) == [want]

@@ -1,6 +1,5 @@
 """Verbs that work on partitions, with smallpond's meanings."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ from millpond.engine.relations import Step
 from millpond.errors import QueryError
 from millpond.plan.duck import pivots
 from millpond.plan.duck.statements import Select, read_script
-from millpond.plan.duck.tokens import tokens
 
 
 class Partitions(FrameBase):
@@ -81,17 +79,12 @@ def partition_count(count: object) -> int:
 
 
 def _with_names(query: str, names: Sequence[str]) -> str:
-    """Braces in strings, and those of structs, stay as they are."""
-    words = tokens(query)
-    if any((one.text, other.text, one.stop) == ("{", "{", other.start) for one, other in itertools.pairwise(words)):
-        query = query.replace("{{", "{").replace("}}", "}")  # never SQL, so it was written for `str.format`
-        words = tokens(query)
-    for opening, number, closing in reversed(list(zip(words, words[1:], words[2:], strict=False))):
-        if (opening.text, closing.text) == ("{", "}") and number.text.isdecimal():
-            if int(number.text) >= len(names):
-                raise QueryError(f"the query reads {{{number.text}}}, but was given only {len(names)} frames")
-            query = f"{query[: opening.start]} {names[int(number.text)]} {query[closing.stop :]}"
-    statements = [statement for statement, _ in read_script(query)]
+    from millpond.nodes.templates import filled, placeholders  # only here, since it brings all the node classes
+
+    tables = {str(number): f" {name} " for number, name in enumerate(names)}
+    if beyond := {name for name in placeholders(query) if name.isdecimal()} - set(tables):
+        raise QueryError(f"the query reads {{{min(beyond)}}}, but was given only {len(names)} frames")
+    statements = [statement for statement, _ in read_script(filled(query, tables))]
     if len(statements) != 1 or not isinstance(statements[0], Select):
         raise QueryError("partial_sql takes one query")
     return statements[0].query

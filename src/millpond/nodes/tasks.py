@@ -4,26 +4,26 @@ import contextlib
 import itertools
 import os
 import pickle
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from millpond.errors import QueryError
-from millpond.executor.conversions import given_as, tables_in
 from millpond.nodes import kernel
 from millpond.nodes.context import Function
 from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet
 from millpond.nodes.runtime import PartitionInfo, RuntimeContext, Task
+from millpond.nodes.templates import filled
 from millpond.nodes.writer import ROW_GROUP_ROWS, ParquetOptions, write_tables
 from millpond.sqltext import identifier
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 #: Where a task that partitions by the user's code leaves its sets.
 PARTITIONS_FILE = "partitions.pickle"
+#: What a `SqlEngineTask` fills in, beside its inputs and dimensions.
+TASK_PLACEHOLDERS = ("batch_index", "query_index", "rand_seed")
 _DEFAULT_PARQUET = ParquetOptions()
 
 
@@ -47,7 +47,7 @@ class _ProcessTask(Task):
 
     def _write(self, returned: Any, folder: str = "") -> None:
         stem = os.path.join(self.runtime_output_abspath, folder, self.output_filename)
-        write_tables(tables_in(returned, "process"), stem, self._parquet, self._place.memory // 8)
+        write_tables(_tables(returned), stem, self._parquet, self._place.memory // 8)
 
 
 class PythonScriptTask(_ProcessTask):
@@ -62,13 +62,13 @@ class PythonScriptTask(_ProcessTask):
 class ArrowComputeTask(_ProcessTask):
     _streams = True
 
-    def process(self, runtime_ctx: RuntimeContext, input_tables: list[pa.Table]) -> pa.Table:
+    def process(self, runtime_ctx: RuntimeContext, input_tables: list["pa.Table"]) -> "pa.Table":
         return self._call(runtime_ctx, input_tables)
 
     def run(self) -> None:
         self._write(self.process(self.ctx, [self._given(reader.read_all()) for reader in self._readers]))
 
-    def _given(self, table: pa.Table) -> Any:
+    def _given(self, table: "pa.Table") -> Any:
         return table
 
 
@@ -76,7 +76,7 @@ class PandasComputeTask(ArrowComputeTask):
     def process(self, runtime_ctx: RuntimeContext, input_dfs: list["pd.DataFrame"]) -> "pd.DataFrame":
         return self._call(runtime_ctx, input_dfs)
 
-    def _given(self, table: pa.Table) -> Any:
+    def _given(self, table: "pa.Table") -> Any:
         return _as_pandas(table)
 
 
@@ -107,21 +107,21 @@ class ArrowBatchTask(ArrowStreamTask):
             yield self._processed(batches)
         if not has_rows:  # only to learn the columns, so it may well fail
             with contextlib.suppress(Exception):
-                yield [
-                    table.slice(0, 0) for table in tables_in(self._processed([None] * len(self._readers)), "process")
-                ]
+                yield [table.slice(0, 0) for table in _tables(self._processed([None] * len(self._readers)))]
 
-    def _processed(self, batches: Sequence[pa.RecordBatch | None]) -> Any:
+    def _processed(self, batches: Sequence["pa.RecordBatch | None"]) -> Any:
+        import pyarrow as pa
+
         pairs = zip(batches, self._readers, strict=True)
         tables = (pa.Table.from_batches([] if batch is None else [batch], reader.schema) for batch, reader in pairs)
         return self.process(self.ctx, list(map(self._given, tables)))
 
-    def _given(self, table: pa.Table) -> Any:
+    def _given(self, table: "pa.Table") -> Any:
         return table
 
 
 class PandasBatchTask(ArrowBatchTask):
-    def _given(self, table: pa.Table) -> Any:
+    def _given(self, table: "pa.Table") -> Any:
         return _as_pandas(table)
 
 
@@ -170,24 +170,13 @@ class UserDefinedPartitionTask(_ProcessTask):
             pickle.dump(datasets, file)
 
 
-def placeholders(query: str, named: Iterable[str] = ()) -> set[str]:
-    """Those outside strings, and those of the `named` ones that stand anywhere."""
-    return {found[1] for found in _PLACEHOLDER.finditer(query) if found[1]} | {n for n in named if f"{{{n}}}" in query}
+def _as_pandas(table: "pa.Table") -> Any:
+    from millpond.executor.conversions import given_as
 
-
-# Braces in strings, and those of structs, stay as they are.
-_PLACEHOLDER = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|--.*|\{(\w+)\}""")
-
-
-def filled(query: str, values: Mapping[str, object]) -> str:
-    if unknown := placeholders(query) - set(values):
-        raise QueryError(f"the query has {{{min(unknown)}}}, but the placeholders are {', '.join(values)}")
-    for name in (name for name in values if not name.isdecimal()):
-        query = query.replace(f"{{{name}}}", str(values[name]))
-    query = _PLACEHOLDER.sub(lambda found: str(values[found[1]]) if found[1] else found[0], query)
-    is_for_format = "{{" in _PLACEHOLDER.sub("", query)  # which SQL never has
-    return query.replace("{{", "{").replace("}}", "}") if is_for_format else query
-
-
-def _as_pandas(table: pa.Table) -> Any:
     return given_as(table, "pandas")
+
+
+def _tables(returned: Any) -> Iterator["pa.Table"]:
+    from millpond.executor.conversions import tables_in
+
+    return tables_in(returned, "process")

@@ -21,7 +21,8 @@ from millpond.engine.fingerprint import fingerprint
 from millpond.engine.node_tasks import Batching, NodeTask, run_tasks
 from millpond.errors import QueryError
 from millpond.nodes import runtime
-from millpond.nodes.tasks import PARTITIONS_FILE, UserDefinedPartitionTask, filled, placeholders
+from millpond.nodes.tasks import PARTITIONS_FILE, TASK_PLACEHOLDERS, UserDefinedPartitionTask
+from millpond.nodes.templates import filled, placeholders
 from millpond.plan.duck import pivots
 from millpond.plan.duck.statements import Select, read_script
 from millpond.sqltext import identifier
@@ -222,10 +223,10 @@ def _has_tasks(node: nodes.Node, inputs: Sequence[Flow]) -> bool:
     if kind.spawn is not nodes.SqlEngineNode.spawn or kind.create_task is not nodes.SqlEngineNode.create_task:
         return True
     dimensions = [info.dimension for flow in inputs for info in flow.places[0]]
-    names = placeholders(text := node.sql_queries[0], ["rand_seed", *dimensions])
+    names = placeholders(node.sql_queries[0], [*TASK_PLACEHOLDERS, *dimensions])
     if len(node.sql_queries) > 1 or not all(map(str.isdecimal, names)):
         return True
-    statements = read_script(filled(text, dict.fromkeys(names, "input")))
+    statements = read_script(text := filled(node.sql_queries[0], dict.fromkeys(names, "input")))
     return len(statements) != 1 or not isinstance(statements[0][0], Select) or pivots.is_open(text)
 
 
