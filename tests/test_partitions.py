@@ -140,3 +140,21 @@ def test_a_condition_that_no_row_meets_keeps_the_partitions(whole):
 
 def test_braces_doubled_for_format(whole):
     assert each(whole.sql("SELECT 1 AS v"), "{{'a': v}}") == [({"a": 1},)]
+
+
+def test_errors_name_frames_as_the_user_did(whole):
+    frame = whole.sql("SELECT 'x' AS frame_0_")
+    with pytest.raises(mp.QueryError) as caught:
+        frame.partial_sql("FROM {0}, {1} SELECT frame_0_", frame.limit(1))
+    assert str(caught.value).splitlines() == [
+        "Binder Error: Ambiguous reference to column name \"frame_0_\" (use: '{0}.frame_0_' or '{1}.frame_0_')",
+        "",
+        "LINE 1: FROM  {0} ,  {1}  SELECT frame_0_",
+        "                                 ^^^^^^^^",
+    ]
+    with pytest.raises(mp.QueryError, match=r"LINE 1: FROM  \{0\}  AS a b\n {24}\^"):
+        frame.partial_sql("FROM {0} AS a b")
+    with pytest.raises(mp.QueryError, match=r"FROM frame\n"):
+        frame.select("nope(frame_0_)")
+    with pytest.raises(mp.QueryError, match=r"FROM frame\n"):
+        frame.cast(int).take_all()

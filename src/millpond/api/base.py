@@ -1,9 +1,11 @@
 """What every part of a frame's surface builds on: its relation, its schema, and deriving the next frame."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from millpond.api.messages import renaming
 from millpond.engine.query import Query
 from millpond.engine.relations import Relation, Schema, Step
 from millpond.engine.sinks import RowsSink
@@ -43,9 +45,15 @@ class FrameBase:
     @property
     def _schema(self) -> Schema:
         if self._known is None or callable(self._known):
-            with self._session._live().working():
+            with self._working():
                 self._known = (self._known or self._query.schema)()
         return self._known
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """Around anything that plans or runs its query."""
+        with self._session._live().working(), renaming(lambda: {r.name: "frame" for r in self._relation.walk()}):
+            yield
 
     def _derive(self, sql: str, *others: "FrameBase") -> Self:
         """A frame for a query that reads this one and the others by their names."""
@@ -63,17 +71,17 @@ class FrameBase:
             raise QueryError("frames of different sessions cannot be used together")
         return self._relation
 
-    def _types(self, sql: str, *others: "FrameBase") -> list[tuple[str, str]]:
-        """Bind a query against the frames' schemas alone, which reads no file."""
+    def _types(self, sql: str, *others: "FrameBase", shown: Mapping[str, str] | None = None) -> list[tuple[str, str]]:
+        """Bind a query against the frames' schemas alone, which reads no file. `shown` names them in errors."""
         state = self._session._live().state
         views = {frame._name: _empty(frame._schema) for frame in (self, *others)}
-        with state.statements.held(write=False):
+        with state.statements.held(write=False), renaming(lambda: shown or dict.fromkeys(views, "frame")):
             job, _ = state.text_job(sql, None)
             return list(state.answer(replace(job, output=ToTypes(), views=views)).rows)
 
     def _rows(self) -> list[tuple[Any, ...]]:
         """For small results."""
-        with self._session._live().working():
+        with self._working():
             return [row for result in self._query.collect(RowsSink()) for row in result.rows]
 
     def _filter_rows(self, function: Callable[[dict[str, Any]], object]) -> Self:

@@ -7,6 +7,7 @@ from millpond.api.base import FrameBase
 from millpond.api.expr.core import Flags
 from millpond.api.expr.rendering import row_sql, sort_sql
 from millpond.api.expr.types import is_number
+from millpond.api.messages import renaming
 from millpond.engine.partitions import MOST_PARTITIONS, Evenly, Shuffled
 from millpond.engine.relations import Step
 from millpond.errors import QueryError
@@ -18,7 +19,7 @@ class Partitions(FrameBase):
     @property
     def num_partitions(self) -> int:
         """1, unless partitions were asked for and only row-wise or partial verbs have followed."""
-        with self._session._live().working():
+        with self._working():
             return len(self._query.rehearse()[0].partitions)
 
     def repartition(self, npartitions: int, hash_by: Any = None, by: Any = None, by_rows: bool = False) -> Self:
@@ -47,10 +48,14 @@ class Partitions(FrameBase):
 
         The frames need the same number of partitions; one that has a single partition is read whole each time.
         """
-        text = _with_names(query, [self._name, *(frame._name for frame in others)])
+        names = [frame._name for frame in (self, *others)]
+        shown = {name: f"{{{number}}}" for number, name in enumerate(names)}
+        with renaming(lambda: shown):
+            text = _with_names(query, names)
         if pivots.is_open(text):
             raise QueryError("a PIVOT on each partition needs its values listed, so that all get the same columns")
-        return self._over(Step(sql=text, inputs=self._inputs(others), is_partial=True), self._types(text, *others))
+        step = Step(sql=text, inputs=self._inputs(others), is_partial=True)
+        return self._over(step, self._types(text, *others, shown=shown))
 
     def partial_sort(self, by: Any, *, descending: Flags = False, nulls_last: Flags = True) -> Self:
         """Sort each partition by itself. The keys are those of `sort`, but NULLs come last, as in SQL."""

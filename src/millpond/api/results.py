@@ -32,7 +32,7 @@ _SHOWN_ROWS, _SHOWN_CHARACTERS = 10, 80
 class Results(Steps):
     def explain(self) -> str:
         """The stages, their pieces and their predicted memory."""
-        with self._session._live().working():
+        with self._working():
             return self._query.explain()
 
     def count(self) -> int:
@@ -162,14 +162,14 @@ class Results(Steps):
     def _held(self, factor: float) -> "pa.Table":
         import pyarrow as pa
 
-        with self._session._live().working(), writing.results_folder(self._query) as folder:
+        with self._working(), writing.results_folder(self._query) as folder:
             results = self._query.collect(HeldSink(folder, int(machine.free_for_this_process() / factor)))
             return pa.concat_tables(reader.read_all() for reader in _readers(results))
 
     def _streams(self) -> Generator["pa.RecordBatchReader", None, None]:
         connection = self._session._live()
         with (
-            connection.working(),
+            self._working(),
             writing.results_folder(self._query) as folder,
             contextlib.closing(self._query.stream(ArrowSink(folder))) as results,
         ):
@@ -187,7 +187,7 @@ class Results(Steps):
         file_size: int | str | None,
         escape_formulas: bool = False,
     ) -> None:
-        with self._session._live().working():
+        with self._working():
             writing.write(
                 self._query,
                 os.fsdecode(path),
