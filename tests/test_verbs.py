@@ -330,3 +330,12 @@ def test_verbs_are_lazy_and_split(split):
     wide = mp.concat([small.sample(50, seed=1), small.select(j=col("i").cum_sum())], how="horizontal")
     assert len(rows(wide.unique("j", keep="last").unpivot(index="j"))) == 200
     assert split.stats()["unsplit"][before:] == []
+
+
+@pytest.mark.parametrize(
+    "through", [lambda f: f.persist(), lambda f: f.filter(lambda row: True)], ids=["persist", "test"]
+)
+def test_a_sorted_frame_stays_sorted_through_a_later_window(whole, through):
+    frame = through(whole.range(50, name="v").sort("v", descending=True))
+    ranked = frame.with_columns(rank=mp.col("v").rank("dense"))
+    assert ranked.take_all() == [{"v": v, "rank": v + 1} for v in range(49, -1, -1)]

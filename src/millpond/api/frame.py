@@ -20,7 +20,7 @@ class DataFrame(Results, Functions, Partitions, Verbs):
         if isinstance(self._relation, Persisted):
             return self
         state, known = self._session._live().state, self._known
-        return self._over(Persisted.of(state, self._relation), None if callable(known) else known)
+        return self._order_kept(self._over(Persisted.of(state, self._relation), None if callable(known) else known))
 
     def __repr__(self) -> str:
         if isinstance(self._relation, Persisted):

@@ -86,7 +86,7 @@ class Verbs(Joining, Reshaping):
             condition = functions.condition(others, constraints)
             result = self._row_wise(lambda step: rows.filtered(step, condition))
         for test in tests:
-            result = result._filter_rows(test)
+            result = result._order_kept(result._filter_rows(test))
         return result
 
     def drop(self, *columns: Any, strict: bool = True) -> Self:

@@ -42,6 +42,11 @@ class Steps(FrameBase):
         frame._is_ordered = step.is_ordered
         return frame, step
 
+    def _order_kept(self, frame: Self) -> Self:
+        """For a new frame that is no verb's, but has this one's rows in their order."""
+        frame._is_ordered = self._is_ordered
+        return frame
+
     def _in_order(self) -> Self:
         frame, verbs = self._since_order or (self, ())
         for verb in verbs:
