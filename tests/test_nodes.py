@@ -400,3 +400,10 @@ def test_a_day_without_rows(whole, ctx, source):
 )
 def test_placeholders_are_filled_once(whole, ctx, source, earlier, query, want):
     assert rows(whole, n.SqlEngineNode(ctx, (source,), [*earlier, query])) == [want]
+
+
+def test_a_projection_keeps_the_generated_columns_of_its_input(whole, ctx, source):
+    numbered = n.DataSourceNode(ctx, n.ParquetDataSet("in/1.parquet", generated_columns=["file_row_number"]))
+    assert rows(whole, n.ProjectionNode(ctx, numbered, union_by_name=True))[3] == (103, 3, 3)
+    named = n.ProjectionNode(ctx, numbered, ["file_row_number"], generated_columns=["filename"])
+    assert rows(whole, named)[3] == (3, os.path.abspath("in/1.parquet"))

@@ -107,29 +107,10 @@ class DataSet:
         other.paths, other._files = list(files), list(files)
         return other
 
-    def _reading(self) -> object:
-        """Equal for sets whose files can be read in one scan."""
-        return type(self), {name: value for name, value in vars(self).items() if name not in _WHICH_FILES}
-
-
-_WHICH_FILES = ("paths", "_files", "recursive")
-
 
 def in_order(paths: Iterable[str]) -> list[str]:
     """With numbers in the order of their values."""
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path))
-
-
-def merged(datasets: Sequence[DataSet]) -> DataSet | None:
-    """One set with the files of all, if they are read alike."""
-    first = next((dataset for dataset in datasets if dataset.paths), datasets[0])
-    if len(datasets) == 1:
-        return first
-    is_ranged = any(isinstance(dataset, ParquetDataSet) and dataset._ranges for dataset in datasets)
-    is_alike = all(dataset._reading() == first._reading() for dataset in datasets if dataset.paths)
-    if is_ranged or not is_alike or any(isinstance(dataset, ArrowTableDataSet) for dataset in datasets):
-        return None
-    return first._of([file for dataset in datasets for file in dataset.resolved_paths])
 
 
 class ParquetDataSet(DataSet):

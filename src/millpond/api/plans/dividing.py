@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
+from millpond.api import layouts
 from millpond.api.expr import values
 from millpond.api.expr.rendering import row_sql
 from millpond.api.frame import DataFrame
-from millpond.api.partitions import partition_count
 from millpond.api.plans.flows import Flow, Place, chained
 from millpond.engine.execution import Confinement
-from millpond.engine.partitions import Regrouped, Shuffled, checked_bucket, hashed_bucket
+from millpond.engine.partitions import checked_bucket
 from millpond.errors import QueryError
-from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet
 from millpond.nodes.partitioning import (
     EvenlyDistributedPartitionNode,
     HashPartitionNode,
     PartitionNode,
     RangePartitionNode,
 )
+from millpond.nodes.rearranging import dealt
 from millpond.nodes.runtime import PartitionInfo
 from millpond.plan.split.partitioning import ByRange
 from millpond.sqltext import identifier
@@ -46,7 +46,10 @@ def repeated(node: PartitionNode, flow: Flow) -> Flow:
 
 def evenly(node: EvenlyDistributedPartitionNode, flow: Flow, work: Confinement) -> Flow:
     places, session = places_of(node, flow), flow.session
-    shares = [_dealt(node, dataset) for dataset in flow.sets or ()]
+    shares = [
+        dealt(dataset, node.npartitions, by_rows=node.partition_by_rows, random_shuffle=node.random_shuffle)
+        for dataset in flow.sets or ()
+    ]
     if shares and all(shares):
         return Flow(session, places, None, [part for parts in shares for part in parts], flow.folders)
     parts = []
@@ -57,18 +60,6 @@ def evenly(node: EvenlyDistributedPartitionNode, flow: Flow, work: Confinement) 
     return Flow(session, places, chained(parts).as_frame(), owed=work)
 
 
-def _dealt(node: EvenlyDistributedPartitionNode, dataset: DataSet) -> Sequence[DataSet]:
-    """Empty if that takes reading the rows."""
-    count, files = node.npartitions, dataset.resolved_paths
-    by_rows = node.partition_by_rows or len(files) < count
-    if isinstance(dataset, ParquetDataSet) and files and by_rows:
-        if dataset._readable_files() == files:
-            return dataset.partition_by_rows(count, node.random_shuffle)
-    elif isinstance(dataset, ArrowTableDataSet) or (files and by_rows and type(dataset) is not DataSet):
-        return []
-    return dataset.partition_by_files(count, node.random_shuffle)
-
-
 def by_hash(node: HashPartitionNode, flow: Flow, work: Confinement) -> Flow:
     frame, name, count = _numbered(node, flow), node.data_partition_column, node.npartitions
     if node.shuffle_only:
@@ -76,13 +67,11 @@ def by_hash(node: HashPartitionNode, flow: Flow, work: Confinement) -> Flow:
     elif node.random_shuffle:
         bucket = f"least(floor(random() * {count}), {count - 1})"
     else:
-        keys = [key for _, key in row_sql(frame, str(node), node.hash_columns)]
-        types = frame._types(f"SELECT {', '.join(keys)} FROM {frame._name}")
-        bucket = hashed_bucket([(f"({key})", kind) for key, (_, kind) in zip(keys, types, strict=True)], count)
+        bucket = layouts.bucket_by_hash(frame, [key for _, key in row_sql(frame, str(node), node.hash_columns)], count)
     if not node.shuffle_only:
         kept = [identifier(column) for column in frame.columns if column != name]
-        items = ", ".join([*kept, f"CAST({bucket} AS INTEGER) AS {identifier(name)}"])
-        frame, bucket = frame._derive(f"SELECT {items} FROM {frame._name}"), identifier(name)
+        frame = layouts.selected(frame, [*kept, f"CAST({bucket} AS INTEGER) AS {identifier(name)}"])
+        bucket = identifier(name)
     result = _shuffled(node, flow, frame, bucket, work, name if node.drop_partition_column else "")
     result.parquet = node._parquet
     return result
@@ -103,21 +92,13 @@ def by_range(node: RangePartitionNode, flow: Flow, work: Confinement) -> Flow:
 def _numbered(node: PartitionNode, flow: Flow) -> DataFrame:
     """For a nested partition, with a last column that says which partition each row is in."""
     frame = flow.as_frame()
-    if not node.nested:
-        return frame
-    groups = tuple(((0, index),) for index in range(len(flow.places)))
-    table = Regrouped(inputs=(frame._relation,), groups=groups, number_column=_OUTER)
-    return frame._over(table, [*frame._schema, (_OUTER, "INTEGER")])
+    return layouts.numbered(frame, len(flow.places), _OUTER) if node.nested else frame
 
 
 def _shuffled(
     node: PartitionNode, flow: Flow, frame: DataFrame, bucket: str, work: Confinement, dropped: str = ""
 ) -> Flow:
     places = places_of(node, flow)
-    schema = [(name, kind) for name, kind in frame._schema if name not in (dropped, _OUTER)]
     if node.nested:
         bucket = f"{_OUTER} * {node.npartitions} + {checked_bucket(f'({bucket})', node.npartitions)}"
-    items = ", ".join([*(identifier(name) for name, _ in schema), f"{bucket} AS __bucket__"])
-    keyed = frame._derive(f"SELECT {items} FROM {frame._name}")
-    table = Shuffled(inputs=(keyed._relation,), count=partition_count(len(places)), keys=1, is_hashed=False)
-    return Flow(flow.session, places, frame._over(table, schema), owed=work)
+    return Flow(flow.session, places, layouts.shuffled(frame, bucket, len(places), (dropped, _OUTER)), owed=work)

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from millpond import nodes
+from millpond.api import layouts
 from millpond.api.expr.rendering import row_sql
 from millpond.api.frame import DataFrame
 from millpond.api.plans import dividing, outputs
-from millpond.api.plans.flows import Flow, Folder, Place, chained, paired, written
+from millpond.api.plans.flows import Flow, Folder, Place, chained, paired
 from millpond.api.plans.limits import check_limits, confinement
 from millpond.engine.code import ship
 from millpond.engine.fingerprint import fingerprint
 from millpond.engine.node_tasks import Batching, NodeTask, run_tasks
 from millpond.errors import QueryError
 from millpond.nodes import runtime
+from millpond.nodes.rearranging import listed, moved, widened, with_files, without_rows, written
 from millpond.nodes.tasks import PARTITIONS_FILE, TASK_PLACEHOLDERS, UserDefinedPartitionTask
 from millpond.nodes.templates import filled, placeholders
 from millpond.plan.duck import pivots
@@ -109,7 +111,7 @@ class _Run:
         """Files are listed now, once for the whole run."""
         if empty := [dataset for dataset in datasets if dataset.paths and not dataset.resolved_paths]:
             raise QueryError(f"found no file for {empty[0]!r}")
-        flow = Flow(self._session, places, None, [dataset._of(dataset.resolved_paths) for dataset in datasets])
+        flow = Flow(self._session, places, None, list(map(listed, datasets)))
         if any(isinstance(dataset, nodes.ArrowTableDataSet) for dataset in datasets):
             return Flow(self._session, places, flow.as_frame())
         return flow
@@ -136,14 +138,14 @@ class _Run:
     def _by_user(self, node: nodes.UserDefinedPartitionNode, flow: Flow) -> Flow:
         build = functools.partial(UserDefinedPartitionTask, process_func=node.slim_copy().partition)
         _, results, folder = self._run(node, build, [flow])
-        datasets = []
+        datasets: list[nodes.DataSet] = []
         for result in results:
             returned = pickle.loads(Path(str(result.folder), PARTITIONS_FILE).read_bytes())
             if len(returned) != node.npartitions:
                 raise QueryError(f"partition of {node} returned {len(returned)} sets, and not {node.npartitions}")
             if mirror := self._state.resume and self._state.resume.mirror:
                 returned = [_in_mirror(dataset, mirror) for dataset in returned]
-            datasets += [dataset._of(dataset.resolved_paths) for dataset in returned]
+            datasets += map(listed, returned)
         return Flow(self._session, dividing.places_of(node, flow), None, datasets, (*flow.folders, folder))
 
     def _tasks(self, node: nodes.Node, inputs: list[Flow]) -> Flow:
@@ -152,7 +154,7 @@ class _Run:
         differ = len({row[1] for result in results for row in result.rows if row[0] == "schema"}) > 1
         files = (nodes.DataSet(str(result.folder), recursive=True).resolved_paths for result in results)
         is_flat = not any("=" in path.parent.name for r in results for path in outputs.files_under(Path(str(r.folder))))
-        sets: list[nodes.DataSet] = [written(some, differ=differ, is_flat=is_flat) for some in files]
+        sets = [written(some, differ=differ, is_flat=is_flat) for some in files]
         flow = Flow(self._session, flows[0].places if flows else [()], None, sets, (folder,))
         if node.output_name or node.output_path:
             self._publish(node, tasks[0].default_output_name, flow, [[result] for result in results], renames=False)
@@ -170,13 +172,13 @@ class _Run:
             for dep, flow in zip(deps, flows, strict=True):
                 dep.output = dep.output if task._streams else flow.as_sets()[number]
                 if isinstance(task, nodes.SqlEngineTask) and not dep.output.paths:
-                    dep.output = flow.without_rows()
+                    dep.output = without_rows(flow.as_sets())
             files = tuple(stamp(path) for dep in deps for path in dep.output.resolved_paths)
             tasks.append(task)
             planned.append(
                 NodeTask(ship(self._state, runtime.attempt, [task], name=str(node)), files, self._digest(task))
             )
-        relations = [flow.as_frame()._relation for flow in flows] if tasks[0]._streams else []
+        relations = [layouts.relation_of(flow.as_frame()) for flow in flows] if tasks[0]._streams else []
         batching = (
             Batching(tasks[0].streaming_batch_size, True) if isinstance(tasks[0], nodes.ArrowStreamTask) else Batching()
         )
@@ -194,7 +196,8 @@ class _Run:
         given = task.input_datasets
         try:
             for dep in task.input_deps:
-                dep.output = dep.output._of([path.removeprefix(str(mirror)) for path in dep.output.resolved_paths])
+                files = [path.removeprefix(str(mirror)) for path in dep.output.resolved_paths]
+                dep.output = with_files(dep.output, files)
             return fingerprint(task)
         finally:
             for dep, dataset in zip(task.input_deps, given, strict=True):
@@ -210,9 +213,7 @@ class _Run:
 def _in_mirror(dataset: nodes.DataSet, mirror: Path) -> nodes.DataSet:
     """A task of an earlier run names the files of a job on a store by the paths that they had then."""
     earlier = re.compile(r"^.*/millpond-session-[^/]+/job(?=/)")
-    moved = dataset._of([earlier.sub(lambda _: str(mirror), path) for path in dataset.paths])
-    moved._files = None if dataset._files is None else moved._files
-    return moved
+    return moved(dataset, lambda path: earlier.sub(lambda _: str(mirror), path))
 
 
 def _has_tasks(node: nodes.Node, inputs: Sequence[Flow]) -> bool:
@@ -241,20 +242,15 @@ def _consolidated(node: nodes.ConsolidateNode, flow: Flow) -> Flow:
 
 def _projected(node: nodes.ProjectionNode, flow: Flow) -> Flow:
     if node.generated_columns or node.union_by_name:
-        sets = [dataset._of(dataset.resolved_paths) for dataset in flow.as_sets()]
-        for dataset in sets:
-            if isinstance(dataset, nodes.ParquetDataSet):
-                dataset.generated_columns, dataset.union_by_name = (
-                    node.generated_columns,
-                    dataset.union_by_name or bool(node.union_by_name),
-                )
-            elif dataset.paths:
-                raise QueryError(f"{node} can generate and unite only the columns of Parquet files")
+        if any(dataset.paths and not isinstance(dataset, nodes.ParquetDataSet) for dataset in flow.as_sets()):
+            raise QueryError(f"{node} can generate and unite only the columns of Parquet files")
+        by_name, generated = bool(node.union_by_name), node.generated_columns
+        sets = [widened(dataset, union_by_name=by_name, generated_columns=generated) for dataset in flow.as_sets()]
         flow = Flow(flow.session, flow.places, None, sets, flow.folders)
     if node.columns is None:
         return flow
     frame = flow.as_frame()
     named = [*node.columns, *(name for name in node.generated_columns if name not in node.columns)]
-    items = ", ".join(f"{text} AS {identifier(name)}" for name, text in row_sql(frame, str(node), named))
+    items = [f"{text} AS {identifier(name)}" for name, text in row_sql(frame, str(node), named)]
     owed = None if set(named) <= set(frame.columns) else confinement(node)  # `random()` is the same for all readers
-    return Flow(flow.session, flow.places, frame._derive(f"SELECT {items} FROM {frame._name}"), owed=owed)
+    return Flow(flow.session, flow.places, layouts.selected(frame, items), owed=owed)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from millpond.api import layouts
 from millpond.api.frame import DataFrame
 from millpond.engine.execution import Confinement
-from millpond.engine.partitions import ByFiles, Regrouped
-from millpond.engine.persisted import Persisted
 from millpond.engine.query import Query
 from millpond.engine.sinks import FileSink, copy_options
 from millpond.errors import QueryError
-from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet, merged
+from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet
+from millpond.nodes.rearranging import merged, readable, widened, written
 from millpond.nodes.runtime import PartitionInfo
 from millpond.nodes.writer import ParquetOptions
 from millpond.sqltext import identifier, literal_list
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 #: A partition's index in each dimension.
 Place = tuple[PartitionInfo, ...]
-#: For each new partition, the numbers of the old ones that it is made of.
-Groups = Sequence[Sequence[int]]
 
 
 class Folder:
@@ -58,13 +56,7 @@ class Flow:
         if self.frame is None:
             self.frame = self._read()
         elif self.owed:
-            table = Persisted.of(self.session._live().state, self.frame._relation, self.owed)
-            try:
-                table.keeper.rows()
-            except BaseException:
-                table.keeper.cancel()
-                raise
-            self.frame, self.owed = self.frame._over(table, self.frame._known), None
+            self.frame, self.owed = layouts.computed(self.frame, self.owed), None
         return self.frame
 
     def as_sets(self, near: Path | None = None) -> list[DataSet]:
@@ -83,53 +75,34 @@ class Flow:
             str(folder.path), "rows.parquet", options, items=_exact(frame), row_group_rows=parquet.row_group_size
         )
         parts: list[list[Result]] = [[] for _ in self.places]
-        for result in Query(self.session._live().state, frame._relation, self.owed).collect(sink):
+        for result in Query(self.session._live().state, layouts.relation_of(frame), self.owed).collect(sink):
             parts[result.part].append(result)
         parts = [[result for result in part if result.row_count] or part[:1] for part in parts]
         self.sets = [written([os.path.join(str(r.folder), sink.name) for r in part]) for part in parts]
         self.frame, self.owed, self.folders = None if self.owed else self.frame, None, (folder,)
         return parts
 
-    def without_rows(self) -> DataSet:
-        """A set with the columns of the others, for a partition that has no file."""
-        model = next((s for s in self.as_sets() if isinstance(s, ParquetDataSet) and s._readable_files()), None)
-        if model is None:
-            return DataSet([])
-        empty = model._of(model._readable_files()[:1])
-        empty._ranges = [range(0)]
-        return empty
-
-    def regrouped(self, groups: Groups, places: list[Place]) -> "Flow":
+    def regrouped(self, groups: layouts.Groups, places: list[Place]) -> "Flow":
         if self.sets is not None:
             sets = [merged([self.sets[index] for index in group]) if group else DataSet([]) for group in groups]
             if all(sets) and (self.has_files or self.frame is None):
                 return Flow(self.session, places, None, [s for s in sets if s], self.folders, parquet=self.parquet)
-        picks = tuple(tuple((0, index) for index in group) for group in groups)
-        frame = self.as_frame()
-        return Flow(self.session, places, frame._over(Regrouped(inputs=(frame._relation,), groups=picks), frame._known))
+        return Flow(self.session, places, layouts.regrouped(self.as_frame(), groups))
 
     def _read(self) -> DataFrame:
         assert self.sets is not None
-        sets, session = [_readable(dataset) for dataset in self.sets], self.session
+        sets, session = [readable(dataset) for dataset in self.sets], self.session
         if not any(dataset.paths or isinstance(dataset, ArrowTableDataSet) for dataset in sets):
             listings = (f"SELECT unnest({literal_list(s.resolved_paths)}::VARCHAR[]) AS path" for s in self.sets)
-            return stacked([session._source(listing) for listing in listings], [1] * len(sets), self.folders)
+            return layouts.stacked([session._source(listing) for listing in listings], [1] * len(sets), self.folders)
         whole = merged(sets)
         if isinstance(whole, ParquetDataSet) and len(sets) > 1 and len(set(whole.resolved_paths)) == whole.num_files:
             frame = session._source(f"FROM {whole.sql_query_fragment()}")
             if not {"file_index", "file_row_number"} & set(map(str.lower, frame.columns)):
-                counts = tuple(dataset.num_files for dataset in sets)
-                return frame._over(ByFiles(inputs=(frame._relation,), counts=counts, keeps=self.folders), frame._known)
+                return layouts.by_files(frame, (dataset.num_files for dataset in sets), self.folders)
         frames = [_frame_of(session, dataset) for dataset in sets]
         blank = next(frame for frame in frames if frame is not None).limit(0)
-        return stacked([blank if frame is None else frame for frame in frames], [1] * len(sets), self.folders)
-
-
-def written(files: Sequence[str], *, differ: bool = False, is_flat: bool = True) -> ParquetDataSet:
-    """Files that a node has written, whose schemas may `differ`, and which lie in Hive folders unless `is_flat`."""
-    dataset = ParquetDataSet([], union_by_name=differ)._of(files)
-    dataset._is_written, dataset._is_flat = True, is_flat
-    return dataset
+        return layouts.stacked([blank if f is None else f for f in frames], [1] * len(sets), self.folders)
 
 
 def chained(flows: Sequence[Flow]) -> Flow:
@@ -139,28 +112,10 @@ def chained(flows: Sequence[Flow]) -> Flow:
         return first
     sets = [dataset for flow in flows for dataset in flow.sets or ()]
     if len(sets) == len(places) and not any(isinstance(dataset, ArrowTableDataSet) for dataset in sets):
-        sets = [_by_name(dataset) for dataset in sets]
+        sets = [widened(dataset, union_by_name=True) for dataset in sets]
         return Flow(first.session, places, None, sets, tuple(folder for flow in flows for folder in flow.folders))
-    return Flow(first.session, places, stacked([flow.as_frame() for flow in flows], [len(f.places) for f in flows]))
-
-
-def stacked(frames: Sequence[DataFrame], counts: Sequence[int], keeps: tuple[object, ...] = ()) -> DataFrame:
-    """The partitions of frames that have these numbers of them. Columns go by name, and get a type that suits all."""
-    kinds = {tuple(frame._schema): frame for frame in frames}
-    first, *others = kinds.values()
-    schema = first._types(" UNION ALL BY NAME ".join(f"(FROM {f._name})" for f in kinds.values()), *others)
-
-    def aligned(frame: DataFrame) -> DataFrame:
-        has = set(map(str.lower, frame.columns))
-        items = (f"CAST({identifier(n) if n.lower() in has else 'NULL'} AS {t}) AS {identifier(n)}" for n, t in schema)
-        return (
-            frame if list(frame._schema) == schema else frame._derive(f"SELECT {', '.join(items)} FROM {frame._name}")
-        )
-
-    groups = tuple(((number, index),) for number, count in enumerate(counts) for index in range(count))
-    return first._over(
-        Regrouped(inputs=tuple(aligned(f)._relation for f in frames), groups=groups, keeps=keeps), schema
-    )
+    frames, counts = [flow.as_frame() for flow in flows], [len(flow.places) for flow in flows]
+    return Flow(first.session, places, layouts.stacked(frames, counts))
 
 
 def paired(flows: Sequence[Flow], node: object) -> list[Flow]:
@@ -185,27 +140,12 @@ def paired(flows: Sequence[Flow], node: object) -> list[Flow]:
 
 def _exact(frame: DataFrame) -> str | None:
     """Parquet has no integer of 128 bits, which is what a sum is, and DuckDB would write one as a float."""
-    wide = [identifier(name) for name, kind in frame._schema if kind in ("HUGEINT", "UHUGEINT")]
+    wide = [identifier(name) for name, kind in layouts.schema_of(frame) if kind in ("HUGEINT", "UHUGEINT")]
     return f"* REPLACE ({', '.join(f'CAST({name} AS DECIMAL(38, 0)) AS {name}' for name in wide)})" if wide else None
 
 
 def _shape(flow: Flow) -> str:
     return "(" + ", ".join(f"{info.dimension}: {info.npartitions}" for info in flow.places[0]) + ")"
-
-
-def _by_name(dataset: DataSet) -> DataSet:
-    if not isinstance(dataset, ParquetDataSet):
-        return dataset
-    other = dataset._of(dataset.resolved_paths)
-    other.union_by_name = True
-    return other
-
-
-def _readable(dataset: DataSet) -> DataSet:
-    """A script may write files of any kind, of which SQL reads the Parquet ones."""
-    if isinstance(dataset, ParquetDataSet) and dataset._is_written:
-        return dataset._of(dataset._readable_files())
-    return dataset if type(dataset) is not DataSet else DataSet([])
 
 
 def _frame_of(session: "Session", dataset: DataSet) -> DataFrame | None:

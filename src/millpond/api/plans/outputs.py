@@ -11,10 +11,11 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from millpond.api.plans.flows import Flow, written
+from millpond.api.plans.flows import Flow
 from millpond.engine.destinations import committed, finished, staged, translated
 from millpond.engine.state import State
-from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet, in_order, merged
+from millpond.nodes.datasets import in_order
+from millpond.nodes.rearranging import is_whole_files, merged, with_files, written
 from millpond.nodes.routing import DataSinkNode
 from millpond.storage import remote, transfer
 from millpond.storage.commit import Finished
@@ -43,7 +44,7 @@ class NamedOutputs:
             return
         with translated(top):
             linked = [[file for runtime_id, some in part for file in _link(top, runtime_id, some)] for part in named]
-        flow.sets = [dataset._of(some) for dataset, some in zip(flow.as_sets(), linked, strict=True)]
+        flow.sets = [with_files(dataset, some) for dataset, some in zip(flow.as_sets(), linked, strict=True)]
         flow.frame, flow.folders = None, ()
 
     def _named(self, name: str, result: Result) -> tuple[str, dict[Path, Path]]:
@@ -116,7 +117,7 @@ def sink(node: DataSinkNode, target: str, inputs: Sequence[Flow]) -> Flow:
                 listed.append(file if is_lasting else str(staging.target / name))
             if any(folder.path == staging.path for folder in flow.folders):  # those files are about to go
                 moved = iter(listed[-sum(dataset.num_files for dataset in flow.as_sets()) :])
-                flow.sets = [dataset._of([next(moved) for _ in dataset.paths]) for dataset in flow.as_sets()]
+                flow.sets = [with_files(dataset, [next(moved) for _ in dataset.paths]) for dataset in flow.as_sets()]
                 flow.folders = ()
         (ready / _MANIFEST).write_text("".join(f"{path}\n" for path in listed))
         staging.publish_tree(ready)
@@ -125,25 +126,15 @@ def sink(node: DataSinkNode, target: str, inputs: Sequence[Flow]) -> Flow:
 
 def _files(flow: Flow, near: Path | None) -> list[str]:
     """Rows that are only part of a file, or in memory, are written first."""
-    if flow.sets is not None and any(_is_partial(dataset) for dataset in flow.sets):
+    if flow.sets is not None and not all(map(is_whole_files, flow.sets)):
         flow.write(near)
     return [file for dataset in flow.as_sets(near) for file in dataset.resolved_paths]
-
-
-def _is_partial(dataset: DataSet) -> bool:
-    is_cut = isinstance(dataset, ParquetDataSet) and bool(dataset._ranges or dataset.generated_columns)
-    has_hive_columns = (
-        type(dataset) is not DataSet
-        and not getattr(dataset, "_is_flat", False)
-        and any("=" in os.path.dirname(path) for path in dataset.paths)
-    )
-    return is_cut or has_hive_columns or bool(dataset.columns) or isinstance(dataset, ArrowTableDataSet)
 
 
 def _gathered(inputs: Sequence[Flow], files: Sequence[str], folders: tuple[Any, ...]) -> Flow:
     sets = [dataset for flow in inputs for dataset in flow.as_sets()]
     alike = merged(sets)
-    dataset = alike._of(files) if alike and len(inputs) == 1 else written(files, differ=True)
+    dataset = with_files(alike, files) if alike and len(inputs) == 1 else written(files, differ=True)
     return Flow(inputs[0].session, [()], None, [dataset], folders)
 
 
