@@ -407,3 +407,23 @@ def test_a_projection_keeps_the_generated_columns_of_its_input(whole, ctx, sourc
     assert rows(whole, n.ProjectionNode(ctx, numbered, union_by_name=True))[3] == (103, 3, 3)
     named = n.ProjectionNode(ctx, numbered, ["file_row_number"], generated_columns=["filename"])
     assert rows(whole, named)[3] == (3, os.path.abspath("in/1.parquet"))
+
+
+def test_hidden_folders_are_passed_over(whole, ctx, _own_folder):
+    names = ["_day=1/b", "_temporary/0/c", "a", "x/_stage/d"]
+
+    def write(folder):
+        for number, name in enumerate(names):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(pa.table({"v": [number]}), f"{folder}/{name}.parquet")
+
+    def found(path, **options):
+        return [Path(file).stem for file in n.ParquetDataSet(path, **options).resolved_paths]
+
+    write("_in")
+    assert found("_in", recursive=True) == found("_in/**/*.parquet") == ["b", "a"]
+    assert (found("_in/*/_stage/*"), found("_in/_temp*/*/*")) == (["d"], ["c"])
+    names = names[1:]
+    for options in ({}, {"output_name": "kept"}):
+        script = n.PythonScriptNode(ctx, (), process_func=lambda _, __, folder: write(folder), **options)
+        assert rows(whole, script) == [(1,)]

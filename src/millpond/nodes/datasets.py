@@ -12,6 +12,7 @@ from millpond.errors import QueryError
 from millpond.nodes import kernel
 from millpond.sizes import equal_shares
 from millpond.sqltext import identifier, literal, literal_list, literal_struct
+from millpond.storage.names import fixed_start, is_hidden
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +38,7 @@ class DataSet:
 
     @property
     def resolved_paths(self) -> list[str]:
-        """In a folder or glob, names that start with `.` or `_` are passed over."""
+        """In a folder or glob, names that start with `.` or `_` are passed over, but not folders that a glob names."""
         if self._files is not None:
             return list(self._files)
         return list(dict.fromkeys(file for path in self.paths for file in self._expanded(path)))
@@ -48,8 +49,14 @@ class DataSet:
         if not os.path.isdir(path) and not glob.has_magic(path):
             raise QueryError(f"cannot read {path}: no such file or folder")
         pattern = os.path.join(glob.escape(path), *["**"] * self.recursive, "*") if os.path.isdir(path) else path
-        found = glob.glob(pattern, recursive=True)
-        return in_order(file for file in found if os.path.isfile(file) and not os.path.basename(file).startswith("_"))
+        fixed, wild = fixed_start(pattern)
+        start, wants_hidden = fixed.rfind("/") + 1, "/_" in fixed[fixed.rfind("/") :] + os.path.dirname(wild)
+
+        def is_data(file: str) -> bool:
+            *folders, name = file[start:].split("/")
+            return not name.startswith("_") and (wants_hidden or not any(map(is_hidden, folders)))
+
+        return in_order(file for file in glob.glob(pattern, recursive=True) if is_data(file) and os.path.isfile(file))
 
     @property
     def num_files(self) -> int:

@@ -19,6 +19,7 @@ from millpond.nodes.rearranging import is_whole_files, merged, with_files, writt
 from millpond.nodes.routing import DataSinkNode
 from millpond.storage import remote, transfer
 from millpond.storage.commit import Finished
+from millpond.storage.names import is_hidden
 from millpond.storage.publish import Mode, link
 from millpond.tasks import Result
 
@@ -71,7 +72,8 @@ def _link(top: str, runtime_id: str, files: Mapping[Path, Path]) -> list[str]:
         for path, target in files.items():
             _place(path, partial / target, link)
         partial.rename(folder)
-    return [f"{top}/{runtime_id}/{target}" for target in files.values() if not target.name.startswith((".", "_"))]
+    shown = (target for target in files.values() if not any(map(is_hidden, target.parent.parts)))
+    return [f"{top}/{runtime_id}/{target}" for target in shown if not target.name.startswith((".", "_"))]
 
 
 def _upload_missing(state: State, top: str, files: Mapping[str, Path]) -> None:
