@@ -124,3 +124,12 @@ def test_run(split):
     assert split.run(lambda worker: worker.name) == {name: name for name in split.memory()}
     with pytest.raises(mp.QueryError, match="does not support item assignment"):
         split.run(lambda worker: exec("worker.data['x'] = 1"))
+
+
+def test_frames_may_come_as_the_values_of_a_dict(whole):
+    frames = {count: whole.range(count).persist() for count in (2, 3)}
+    mp.wait(frames.values())
+    assert frames[3].count() == 3
+    whole.cancel(frames.values())
+    with pytest.raises(mp.CancelledError):
+        frames[3].count()

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from millpond.api import workers as on_workers
@@ -228,7 +228,7 @@ def _close(runtime: Runtime, monitor: Monitor, process: int) -> None:
 def keepers(frames: Iterable[DataFrame | Iterable[DataFrame]], *, only_own: bool) -> Iterator[Keeper]:
     """Of persisted frames; and of those that other frames read, unless `only_own`."""
     for given in frames:
-        for frame in given if isinstance(given, list | tuple | set | Iterator) else [given]:
+        for frame in given if isinstance(given, Sequence | Set | ValuesView | Iterator) else [given]:
             if not isinstance(frame, DataFrame):
                 raise QueryError(f"a frame was expected, not {type(frame).__name__}")
             relations = [frame._relation] if only_own else frame._relation.walk()
