@@ -48,7 +48,7 @@ class Partitions(FrameBase):
 
         The frames need the same number of partitions; one that has a single partition is read whole each time.
         """
-        names = [frame._name for frame in (self, *others)]
+        names = [self._name, *(frame._name for frame in others)]
         shown = {name: f"{{{number}}}" for number, name in enumerate(names)}
         with renaming(lambda: shown):
             text = _with_names(query, names)
