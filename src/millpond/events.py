@@ -98,5 +98,9 @@ class MemorySampled:
     #: The stage of each running task, and the memory of its executor.
     by_stage: tuple[tuple[int, int], ...] = ()
 
+    @classmethod
+    def gone(cls, time: float, worker: int, spilled: int = 0) -> "MemorySampled":
+        return cls(time, worker, limit=0, used=0, peak=0, managed=0, managed_on_disk=0, disk=0, spilled=spilled)
+
 
 Event = StageUpdated | QueryFinished | TaskStarted | TaskEnded | MemorySampled

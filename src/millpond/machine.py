@@ -55,9 +55,14 @@ def free_for_this_process() -> int:
     return min(rooms)
 
 
+def allowed_cpus() -> list[int]:
+    """The hardware threads that this process may run on. Empty where threads cannot be pinned."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
 def cpu_count(root: Path = Path("/")) -> int:
     """The cores this process may run on, lowered to the tightest cgroup quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = len(allowed_cpus()) or os.cpu_count() or 1
     for version, folder in _cgroups("cpu", root):
         if version == 2:
             quota, _, period = _read(folder / "cpu.max").partition(" ")
@@ -71,7 +76,7 @@ def cpu_count(root: Path = Path("/")) -> int:
 def physical_cores(root: Path = Path("/")) -> list[int]:
     """One hardware thread of each core that this process may run on. Empty where threads cannot be pinned."""
     first: dict[str, int] = {}
-    for cpu in sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []:
+    for cpu in allowed_cpus():
         first.setdefault(
             _read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu), cpu
         )

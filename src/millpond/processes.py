@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -53,6 +54,12 @@ def parent_channel() -> Connection:
 
 def parent_terminal() -> IO[str]:
     return open(int(sys.argv[2]), "w", buffering=1, errors="backslashreplace")
+
+
+def kill_group(pid: int) -> None:
+    """Kill a process that `spawn` started, with any that it has started in turn."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
 
 
 def descendants(pid: int) -> list[int]:

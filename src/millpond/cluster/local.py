@@ -1,9 +1,7 @@
 """A worker on this machine: a child process and the channel to it."""
 
 import contextlib
-import os
 import shutil
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -11,7 +9,7 @@ from collections.abc import Callable
 import psutil
 
 from millpond.config import Config
-from millpond.processes import spawn
+from millpond.processes import kill_group, spawn
 from millpond.scheduler.messages import Message, WorkerLeft, WorkerSaid
 from millpond.storage.scratch import Scratch
 from millpond.worker import cgroups
@@ -52,8 +50,7 @@ class LocalWorker:
                 worker.suspend()  # or it would replace the executors as they die
                 children = worker.children()
         for child in children:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)  # with any processes that a user's function started
+            kill_group(child.pid)
             with contextlib.suppress(psutil.Error):
                 child.kill()  # it may be too young to have a group
         self._process.kill()

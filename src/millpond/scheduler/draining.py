@@ -62,8 +62,6 @@ class Draining:
 
     def worker_left(self, worker: Worker) -> None:
         self._turns.remove(worker)
-        for move in list(self._drains.get(worker, _Drain()).moves.values()):
-            self._finish(move)
         self._drains.pop(worker, None)
         for move in self._fetches.pop(worker, {}).values():
             self._finish(move)

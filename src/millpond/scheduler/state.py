@@ -154,7 +154,7 @@ class Scheduler:
         self._draining.worker_left(worker)
         self._surveys.worker_left(worker)
         self._pool.remove(worker)
-        self._out.add(MemorySampled(self._out.now, worker.id, 0, 0, 0, 0, 0, 0, worker.spilled_bytes))
+        self._out.add(MemorySampled.gone(self._out.now, worker.id, worker.spilled_bytes))
 
     def _usage(self, worker: Worker, usage: Usage) -> None:
         stages = ((self._records[task].task.stage, size) for task, size in usage.by_task if task in self._records)

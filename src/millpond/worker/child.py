@@ -13,7 +13,7 @@ import psutil
 
 from millpond import machine
 from millpond.executor.ceiling import ENVIRONMENT, PYTHON_ENVIRONMENT
-from millpond.processes import anonymous_bytes, descendants, proportional_bytes, shared_bytes, spawn
+from millpond.processes import anonymous_bytes, descendants, kill_group, proportional_bytes, shared_bytes, spawn
 from millpond.storage.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant
 from millpond.worker import cgroups
@@ -107,8 +107,7 @@ class Child:
         return Failure(Cause.CRASH, f"the executor ended with {how}" + (f": {said}" if said else ""))
 
     def end(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)  # with any processes that a user's function started
+        kill_group(self._process.pid)
         self._process.communicate()
         self.channel.close()
         if self._subgroup:

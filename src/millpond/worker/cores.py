@@ -1,6 +1,5 @@
 """Which cores a task's executor is kept on."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,8 +12,7 @@ from millpond.worker.messages import Run
 class Cores:
     def __init__(self, config: Config, slot: int) -> None:
         """Each of a machine's workers starts where the one before it ends."""
-        allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
-        cores = machine.physical_cores() if config.pin_cores else allowed
+        cores = machine.physical_cores() if config.pin_cores else machine.allowed_cpus()
         first = slot * config.threads_per_worker % max(1, len(cores))
         self._pins_all = config.pin_cores
         self._cores = (cores[first:] + cores[:first])[: config.threads_per_worker if config.pin_cores else None]

@@ -45,7 +45,7 @@ class Worker:
         self._client, self._config = client, start.config
         self._folder = Path(start.folder)
         self._ladder = Ladder(start.config)
-        self._store = Store(self._folder)
+        self._store = Store()
         self._self, self._parent = psutil.Process(), psutil.Process(os.getppid())
         self._cores = Cores(start.config, start.slot)
         self._subgroups = Subgroups.make(start.config.cgroup, start.config.worker_limit)

@@ -7,15 +7,13 @@ disk replaces the link in one step, so readers need only the path.
 import contextlib
 import os
 import shutil
-from pathlib import Path
 
 # Each shard in memory costs a file descriptor, and the usual limit is 1,024.
 _MOST_IN_MEMORY = 256
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self) -> None:
         self._memory: dict[str, tuple[int, int]] = {}  # path: descriptor and size, least recently used first
         self._disk: dict[str, int] = {}
         self.memory_bytes = 0

@@ -106,7 +106,7 @@ class Bridge:
             try:
                 if self._resumes > _MOST_RESUMES:
                     raise MillpondError(f"{_MOST_RESUMES} new ones were lost too")
-                gone = [MemorySampled(time.monotonic(), n, 0, 0, 0, 0, 0, 0, 0) for n in self._members.workers]
+                gone = [MemorySampled.gone(time.monotonic(), worker) for worker in self._members.workers]
                 self._tell([Notice(f"{lost}; a new one takes over, and the job goes on"), *gone])
                 self._join()
             except (MillpondError, RayError) as error:
@@ -132,9 +132,10 @@ class Bridge:
             while None not in (batch := self._channel.recv()):
                 with self._posting:
                     messages = [self._addressed(shifted(message, self._base)) for message in batch]
-                    with self._speaking:
-                        for message in messages if self._ledger else ():
-                            self._ledger.sent(message)  # type: ignore[union-attr]
+                    if self._ledger:
+                        with self._speaking:
+                            for message in messages:
+                                self._ledger.sent(message)
                     self._post(messages)
         self._leave()
 

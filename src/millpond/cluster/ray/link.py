@@ -8,7 +8,6 @@ import contextlib
 import importlib.util
 import logging
 import os
-import signal
 import socket
 import subprocess
 import threading
@@ -21,7 +20,7 @@ from millpond.cluster.ray.protocol import Members, Notice
 from millpond.config import Config
 from millpond.config.node import shortfalls
 from millpond.errors import CancelledError, MillpondError
-from millpond.processes import spawn
+from millpond.processes import kill_group, spawn
 from millpond.scheduler.messages import Instruction, Message
 from millpond.storage import remote
 from millpond.storage.extras import missing
@@ -150,7 +149,6 @@ class Link:
             )
 
     def _end_bridge(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        kill_group(self._process.pid)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.communicate(timeout=_GOODBYE_SECONDS)
