@@ -1,6 +1,5 @@
 """The worker's one loop: take orders, hear from executors, and climb the memory ladder between the two."""
 
-import itertools
 import os
 import time
 from collections import deque
@@ -18,6 +17,7 @@ from millpond.tasks import Cause, Failure, Grant, Measurements, Reply, Result
 from millpond.worker.cgroups import Subgroups
 from millpond.worker.child import Attempt, Child
 from millpond.worker.cores import Cores
+from millpond.worker.executors import Executors
 from millpond.worker.ladder import Ladder
 from millpond.worker.messages import Crowded, Describe, Drop, Ended, Holdings, Keep, Order, Run, Start, Stop, Usage
 from millpond.worker.store import Store, shared_path
@@ -51,8 +51,7 @@ class Worker:
         self._subgroups = Subgroups.make(start.config.cgroup, start.config.worker_limit)
         spare = min(room.free for room in machine.memory_rooms()) - start.config.memory_limit
         self._cache_room = int(min(spare, start.config.disk_budget) * _UNWRITTEN_SHARE / start.config.workers)
-        self._numbers = itertools.count()
-        self._children: list[Child] = []
+        self._executors = Executors(start.config, self._ladder, self._folder, self._subgroups, self._measure)
         self._waiting: deque[Run] = deque()
         self._client_share = self._crowded = self._fixed = self._used = self._peak = self._spilled = 0
         self._measured = self._reported = 0.0
@@ -63,11 +62,11 @@ class Worker:
         try:
             self._measure()
             self._fit_subgroups()
-            self._spawn()
+            self._executors.start()
             while os.getppid() == self._parent.pid:  # a fork of the client can keep the channel open after it
-                channels = [self._client, *(child.channel for child in self._children)]
+                channels = [self._client, *(child.channel for child in self._executors.all)]
                 ready = wait(channels, self._interval())
-                for child in [child for child in self._children if child.channel in ready]:
+                for child in [child for child in self._executors.all if child.channel in ready]:
                     self._hear(child)
                 if self._client in ready:
                     self._obey(self._client.recv())
@@ -76,25 +75,19 @@ class Worker:
         except (EOFError, ConnectionError):
             pass
         finally:
-            for child in self._children:
+            for child in self._executors.all:
                 child.end()
             if self._subgroups:
                 self._subgroups.leave()
 
     def _interval(self) -> float:
         """Watching costs CPU time too. Far from the limit a long task is left to its ceiling for longer."""
-        began = [attempt.began for _, attempt in self._running()]
-        is_close = began and (self._used >= self._ladder.pause or time.monotonic() - max(began) < _YOUNG_SECONDS)
-        is_close = is_close or any(child.python is not None for child, _ in self._running())
-        is_close = is_close or bool(began and self._config.oom_group)
-        return _BUSY_SECONDS if is_close else _CALM_SECONDS if began else _IDLE_SECONDS
-
-    def _running(self) -> list[tuple[Child, Attempt]]:
-        return [(child, child.attempt) for child in self._children if child.attempt]
-
-    def _spawn(self, python: tuple[tuple[str, str], ...] | None = None) -> None:
-        number, lane = next(self._numbers), min(set(range(len(self._children) + 1)) - {c.lane for c in self._children})
-        self._children.append(Child(self._folder / f"executor-{number}", number, lane, python, self._subgroups))
+        if not (running := self._executors.running):
+            return _IDLE_SECONDS
+        is_young = time.monotonic() - max(attempt.began for _, attempt in running) < _YOUNG_SECONDS
+        has_python = any(child.python is not None for child, _ in running)
+        is_close = is_young or has_python or self._used >= self._ladder.pause or self._config.oom_group
+        return _BUSY_SECONDS if is_close else _CALM_SECONDS
 
     def _obey(self, order: Order) -> None:
         match order:
@@ -113,7 +106,7 @@ class Worker:
                 for run in [run for run in self._waiting if (run.task, run.attempt) == (order.task, order.attempt)]:
                     self._waiting.remove(run)
                     self._client.send(Ended(run.task, run.attempt, cancelled))
-                for child, attempt in self._running():
+                for child, attempt in self._executors.running:
                     if (attempt.order.task, attempt.order.attempt) == (order.task, order.attempt):
                         self._replace(child, cancelled)
 
@@ -142,15 +135,10 @@ class Worker:
     def _replace(
         self, child: Child, outcome: Result | Failure, measured: Measurements = _KILLED, *, respawn: bool = True
     ) -> None:
-        self._end(child)
+        self._executors.end(child)
         self._finish(child, outcome, measured)
-        if respawn and not self._children:
-            self._spawn(child.python)
-
-    def _end(self, child: Child) -> None:
-        child.end()
-        self._children.remove(child)
-        self._measure()
+        if respawn and not self._executors.all:
+            self._executors.start(child.python)
 
     def _finish(self, child: Child, outcome: Result | Failure, measured: Measurements) -> None:
         attempt, child.attempt = child.attempt, None
@@ -173,40 +161,22 @@ class Worker:
 
     def _start_waiting(self) -> None:
         while self._waiting:
-            order = self._waiting[0]
-            self._store.spill(self._ladder.data_room(order.need + sum(a.order.need for _, a in self._running())))
+            order, running = self._waiting[0], self._executors.running
+            self._store.spill(self._ladder.data_room(order.need + sum(a.order.need for _, a in running)))
             # A pause never becomes a stall: with nothing running, waiting would free nothing.
-            if self._running() and self._measure() >= self._ladder.pause:
+            if running and self._measure() >= self._ladder.pause:
                 return
-            child = self._executor_for(order)
+            child = self._executors.for_task(order)
             if not child.is_ready:
                 return
             self._begin(child, self._waiting.popleft())
-
-    def _executor_for(self, order: Run) -> Child:
-        """Python goes where the most is loaded, and SQL where the least. Idle executors stay while there is room."""
-        room = self._ladder.idle_room(order.memory, order.need, sum(a.order.memory for _, a in self._running()))
-        idle = sorted((c for c in self._children if not c.attempt), key=lambda c: (not c.is_ready, c.memory_bytes))
-        if order.python is None:
-            able = [c for c in idle if c.python is None or c.memory_bytes - EXECUTOR_BYTES <= room][:1]
-        else:
-            able = sorted((c for c in idle if c.python == order.python), key=lambda c: c.memory_bytes)[-1:]
-        others = [child for child in idle if child not in able]
-        for holder in [child for child in others if child.holds_databases and order.files]:
-            others.remove(holder)
-            self._end(holder)
-        while others and (sum(c.memory_bytes for c in others) > room or len(others) > self._config.threads_per_worker):
-            self._end(others.pop())
-        if not able:
-            self._spawn(order.python)
-        return able[0] if able else self._children[-1]
 
     def _begin(self, child: Child, order: Run) -> None:
         for path in order.locations.values():
             self._store.touch(path)
         # Idle executors cost the task only what does not fit into the capacity that nobody has reserved.
-        idle = sum(c.memory_bytes for c in self._children if c is not child and not c.attempt)
-        unreserved = self._config.capacity - order.memory - sum(a.order.memory for _, a in self._running())
+        idle = sum(c.memory_bytes for c in self._executors.idle if c is not child)
+        unreserved = self._config.capacity - order.memory - self._executors.reserved
         allowed = self._ladder.allowance(
             order.memory,
             order.need,
@@ -227,7 +197,7 @@ class Worker:
             shard_memory=None if memory_file is None else shared_path(memory_file),
             shard_room=allowed.shard_room,
             locations=order.locations,
-            cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._running()]),
+            cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._executors.running]),
             most_bytes=order.most_bytes,
             plain_bytes=0 if order.folder else allowed.shard_room + cached,
         )
@@ -247,7 +217,7 @@ class Worker:
         client = anonymous_bytes(self._parent) if self._config.covers_client else self._config.client_bytes
         self._client_share = client // self._config.workers
         self._fixed = anonymous_bytes(self._self) + self._client_share + self._crowded
-        self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._children)
+        self._used = self._fixed + self._store.memory_bytes + sum(c.measure_memory() for c in self._executors.all)
         self._peak, self._measured = max(self._peak, self._used), time.monotonic()
         return self._used
 
@@ -256,30 +226,31 @@ class Worker:
         if time.monotonic() - self._measured >= _BUSY_SECONDS / 2:  # a burst of orders needs no reading each
             self._measure()
         # What grows outside every ceiling is stopped while the next readings would still be in time.
-        if self._used + _READINGS_AHEAD * sum(child.outside_growth for child in self._children) >= ladder.kill:
+        if self._used + _READINGS_AHEAD * sum(child.outside_growth for child in self._executors.all) >= ladder.kill:
             self._kill()
         if self._used >= ladder.spill:
             store.spill(store.memory_bytes - (self._used - ladder.target))
         store.spill(ladder.target)
-        is_news = self._running() or self._reported_data != (store.memory_bytes, store.disk_bytes)
+        is_news = self._executors.running or self._reported_data != (store.memory_bytes, store.disk_bytes)
         if is_news and time.monotonic() - self._reported >= _REPORT_SECONDS:
             self._report()
 
     def _kill(self) -> None:
         if anonymous_bytes(self._self) + EXECUTOR_BYTES >= self._ladder.kill:
             raise OverLimit
-        if running := self._running():
+        if running := self._executors.running:
             child, _ = max(running, key=lambda pair: pair[0].memory_bytes - pair[1].grant.memory)
             held = format_size(child.memory_bytes)
             self._replace(child, Failure(Cause.MEMORY, f"the executor was killed at {held}, to keep the limit"))
-        elif self._children and not self._store.memory_bytes:  # a function has left a thread that goes on allocating
-            self._end(max(self._children, key=lambda child: child.memory_bytes))
+        elif self._executors.all and not self._store.memory_bytes:
+            # A function has left a thread that goes on allocating.
+            self._executors.end(max(self._executors.all, key=lambda child: child.memory_bytes))
 
     def _report(self) -> None:
-        store = self._store
-        disk = store.disk_bytes + sum(child.measure_disk() for child in self._children)
-        spilled = self._spilled + store.spilled_bytes + sum(a.peak_disk_bytes for _, a in self._running())
+        store, running = self._store, self._executors.running
+        disk = store.disk_bytes + sum(child.measure_disk() for child in self._executors.all)
+        spilled = self._spilled + store.spilled_bytes + sum(a.peak_disk_bytes for _, a in running)
         self._reported_data = store.memory_bytes, store.disk_bytes
-        by_task = tuple((attempt.order.task, child.memory_bytes) for child, attempt in self._running())
+        by_task = tuple((attempt.order.task, child.memory_bytes) for child, attempt in running)
         self._client.send(Usage(self._limit, self._used, self._peak, *self._reported_data, disk, spilled, by_task))
         self._peak, self._reported = 0, time.monotonic()
