@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -48,6 +49,30 @@ def test_a_killed_executor_costs_only_its_task(new_session):
     assert_same(session, SHUFFLED)
     assert session.stats()["tasks"] == 8
     assert session.stats()["retries"] <= 1
+
+
+@pytest.mark.parametrize(("forks", "number"), [(True, signal.SIGKILL), (False, signal.SIGRTMIN + 1)])
+def test_an_executors_death_is_seen_despite_a_fork_or_a_nameless_signal(new_session, tmp_path, forks, number):
+    def die_once():
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            if forks and not os.fork():
+                time.sleep(60)
+                (tmp_path / "outlived").touch()
+                os._exit(0)
+            os.kill(os.getpid(), number)
+            time.sleep(60)
+        return os.getppid()
+
+    session = new_session()
+    (worker,) = processes(session, "worker")
+    assert list(session.run(die_once).values()) == [worker.pid]
+    assert not (tmp_path / "outlived").exists()
+
+
+def test_a_path_object_in_the_import_path_is_ignored_as_python_ignores_it(new_session, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("lib")])
+    assert_same(new_session(), "SELECT 1")
 
 
 @pytest.mark.parametrize("workers", [1, 2])

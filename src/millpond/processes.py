@@ -26,7 +26,7 @@ def spawn(
     """
     ours, theirs = socket.socketpair()
     terminal = os.dup(2) if log else None
-    path = os.pathsep.join(entry for entry in sys.path if entry)
+    path = os.pathsep.join(entry for entry in sys.path if entry and isinstance(entry, str))
     descriptors = [theirs.fileno(), *([] if terminal is None else [terminal])]
     with theirs:
         process = subprocess.Popen(

@@ -19,6 +19,9 @@ from millpond.tasks import Cause, Failure, Grant
 from millpond.worker import cgroups
 from millpond.worker.messages import Run
 
+# Most real-time signals have none.
+_SIGNAL_NAMES = {each.value: each.name for each in signal.Signals}
+
 
 @dataclass
 class Attempt:
@@ -92,6 +95,9 @@ class Child:
             if entry.is_file():
                 entry.unlink()
 
+    def has_died(self) -> bool:
+        return self._process.poll() is not None
+
     def cause_of_death(self) -> Failure:
         status = self._process.wait()
         if status == -signal.SIGKILL and machine.oom_kills(self._charged_to) > self._oom_kills:
@@ -99,7 +105,7 @@ class Child:
         log = self._log.read_bytes()[-20_000:].decode(errors="replace")
         # Of the stacks that Python prints as it crashes, only one matters.
         said = re.sub(r"(?s)Thread 0x.*?\n\n|\nExtension modules:.*", "", log)[:2000].strip()
-        how = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
+        how = f"signal {_SIGNAL_NAMES.get(-status, -status)}" if status < 0 else f"status {status}"
         # Not every library survives a failed allocation: some abort, or follow the null pointer.
         at_ceiling = self.attempt is not None and self.attempt.peak_bytes > 0.8 * self.attempt.grant.ceiling
         if status != -signal.SIGKILL and (at_ceiling or "alloc" in said or "MemoryError" in said):

@@ -66,8 +66,11 @@ class Worker:
             while os.getppid() == self._parent.pid:  # a fork of the client can keep the channel open after it
                 channels = [self._client, *(child.channel for child in self._executors.all)]
                 ready = wait(channels, self._interval())
-                for child in [child for child in self._executors.all if child.channel in ready]:
-                    self._hear(child)
+                for child in list(self._executors.all):
+                    if child.channel in ready:
+                        self._hear(child)
+                    elif child.has_died():  # a fork that a function made keeps the channel open
+                        self._bury(child)
                 if self._client in ready:
                     self._obey(self._client.recv())
                 self._watch()
@@ -114,11 +117,7 @@ class Worker:
         try:
             message = child.channel.recv()
         except (EOFError, OSError):
-            failure = child.cause_of_death()
-            if not child.is_ready and self._waiting:  # it cannot start, and must not be tried for ever
-                run = self._waiting.popleft()
-                self._client.send(Ended(run.task, run.attempt, failure))
-            self._replace(child, failure, respawn=child.is_ready)
+            self._bury(child)
             return
         if message is None:
             child.is_ready = True
@@ -131,6 +130,13 @@ class Worker:
         else:
             child.clear_folder()
             self._finish(child, reply.outcome, reply.measured)
+
+    def _bury(self, child: Child) -> None:
+        failure = child.cause_of_death()
+        if not child.is_ready and self._waiting:  # it cannot start, and must not be tried for ever
+            run = self._waiting.popleft()
+            self._client.send(Ended(run.task, run.attempt, failure))
+        self._replace(child, failure, respawn=child.is_ready)
 
     def _replace(
         self, child: Child, outcome: Result | Failure, measured: Measurements = _KILLED, *, respawn: bool = True
@@ -205,7 +211,7 @@ class Worker:
         try:
             child.begin(Attempt(order, grant, memory_file))
         except OSError:
-            self._replace(child, child.cause_of_death())
+            self._bury(child)
 
     def _fit_subgroups(self) -> None:
         """The kernel's limits leave room for what the client and this process hold now."""
