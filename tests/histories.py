@@ -25,13 +25,13 @@ class Invented:
         self.history.observe(StageUpdated(self.now, stage, query, inputs))
         return stage.id
 
-    def task(self, stage, *, worker=1, cause=None, message="", rows=1000, stored=0, step=None, **measured):
+    def task(self, stage, *, worker=1, cause=None, message="", rows=1000, stored=0, step=None, again=False, **measured):
         self._number += 1
         measured = Measurements(**{"seconds": 1, "peak_bytes": 120 * MiB, **measured})
         self.history.observe(TaskStarted(self.now, stage, self._number, 1, worker))
         self.now += measured.seconds if step is None else step
         self.history.observe(
-            TaskEnded(self.now, stage, self._number, 1, worker, cause, message, rows, stored, measured)
+            TaskEnded(self.now, stage, self._number, 1, worker, cause, message, rows, stored, measured, again)
         )
 
     def sample(self, used, *, worker=1, managed=0, on_disk=0, by_stage=()):

@@ -85,6 +85,16 @@ def test_a_task_is_split_only_if_its_query_goes_on():
     assert "could not be split" in found(invented)["out_of_memory"]
 
 
+def test_a_piece_that_is_computed_again_counts_once():
+    invented = Invented()
+    stage = invented.stage("Scan", 2, persists=True)
+    invented.task(stage, rows=7, stored=MiB)
+    invented.task(stage, rows=7, stored=MiB, again=True)
+    record = invented.history.stages[stage]
+    assert (record.state, record.done, record.total.rows, record.stored_bytes) == ("waiting", 1, 7, MiB)
+    assert (invented.history.persisted, invented.history.attempts.count) == ({1: MiB}, 2)
+
+
 def test_an_ordinary_job_has_no_findings():
     invented = Invented()
     stage = invented.stage("Python (f)", 4, persists=True)

@@ -128,6 +128,13 @@ def test_a_damaged_shard_is_computed_again(d):
     assert (d.orders(Drop), d.started) == ([Drop("1.1")], [(1, 2)])
 
 
+def test_only_a_task_that_has_succeeded_before_is_a_repeat(d):
+    d.submit(1).fail(1, CRASH).finish(1, 2)
+    assert [i.is_repeat for i in d.last if isinstance(i, TaskEnded)] == [False]
+    d.submit(2, reads=[1]).fail(2, Failure(Cause.LOST, "damaged", shard=1)).finish(1, 3)
+    assert [i.is_repeat for i in d.last if isinstance(i, TaskEnded)] == [True]
+
+
 @pytest.mark.parametrize(("repeatable", "by_position"), [(False, False), (True, True)])
 def test_what_would_come_out_differently_is_not_recomputed(d, repeatable, by_position):
     d.submit(1, repeatable=repeatable).finish(1).submit(2, reads=[1], by_position=by_position)

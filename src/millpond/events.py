@@ -77,6 +77,8 @@ class TaskEnded:
     rows: int
     stored_bytes: int
     measured: Measurements
+    #: Whether the task had succeeded before, and ran again because what it stored was lost.
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -187,7 +187,7 @@ class History:
             seconds = event.time - started.time
         if record := self._changed(event.stage):
             record.add(event, now)
-            if record.stage.persists and event.stored_bytes:
+            if record.stage.persists and event.stored_bytes and not event.is_repeat:
                 self.persisted[record.query] = self.persisted.get(record.query, 0) + event.stored_bytes
             if event.cause is Cause.MEMORY:
                 self._exhausted.setdefault(record.query, []).append((self.attempts.count, event.stage))

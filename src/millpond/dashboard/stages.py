@@ -95,12 +95,8 @@ class StageRecord:
             self.leaked_bytes, self.functions = measured.leaked_bytes, measured.functions
         add_timings(self.operators, measured.profile.operators)
         if event.cause is None:
-            load = Load(measured.transfer_bytes, event.rows, measured.seconds)
-            self.done += 1
-            self.stored_bytes += event.stored_bytes
-            self.total = Load._make(total + own for total, own in zip(self.total, load, strict=True))
-            self.largest = max(self.largest, load)
-            self.slowest = max(self.slowest, load, key=lambda piece: piece.seconds)
+            if not event.is_repeat:
+                self._add_piece(Load(measured.transfer_bytes, event.rows, measured.seconds), event.stored_bytes)
         elif event.cause is Cause.CANCELLED:
             self.was_cancelled = True
         else:
@@ -108,6 +104,13 @@ class StageRecord:
             self.failures += event.cause not in (Cause.CRASH, Cause.LOST)
             self.exhausted += event.cause is Cause.MEMORY
             self.killed += event.cause is Cause.MEMORY and measured.was_killed
+
+    def _add_piece(self, load: Load, stored_bytes: int) -> None:
+        self.done += 1
+        self.stored_bytes += stored_bytes
+        self.total = Load._make(total + own for total, own in zip(self.total, load, strict=True))
+        self.largest = max(self.largest, load)
+        self.slowest = max(self.slowest, load, key=lambda piece: piece.seconds)
 
     @property
     def settled(self) -> int:

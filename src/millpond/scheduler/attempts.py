@@ -191,6 +191,5 @@ class Attempts:
             cause, result = (outcome.cause, _NOTHING) if isinstance(outcome, Failure) else (None, outcome)
             message = outcome.message if isinstance(outcome, Failure) else ""
             which = task.stage.id, task.id, attempt.number, attempt.worker.id
-            self._out.add(
-                TaskEnded(self._out.now, *which, cause, message, result.row_count, result.stored_bytes, measured)
-            )
+            figures = result.row_count, result.stored_bytes, measured
+            self._out.add(TaskEnded(self._out.now, *which, cause, message, *figures, is_repeat=record.is_resolved))
