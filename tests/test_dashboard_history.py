@@ -33,7 +33,7 @@ def test_history_is_bounded_and_totals_are_not(monkeypatch):
     assert (len(kept.stages), len(kept.mishaps)) == (history.MOST_STAGES, history.MOST_MISHAPS)
     assert len(kept.labels) <= 2 * history.MOST_LABELS and len(kept.stacks) <= history.MOST_STACKS + 1
     assert len(kept.memory.samples) <= memory.MOST_SAMPLES
-    assert not (kept.running or kept._open or kept._exhausted or kept._arrived)
+    assert not (kept.running or kept._exhausted or kept._arrived)
     assert max(sample.event.used for sample in kept.memory.samples) == 900 * MiB
     assert kept.attempts.count == sum(kept.stacks.values()) == kept.operators["FILTER"][0] == 4500
 

@@ -74,7 +74,6 @@ class History:
         #: The bytes of each persisted frame, by its query.
         self.persisted: dict[int, int] = {}
         self.overflow = Overflow()
-        self._open: dict[int, list[int]] = {}  # the stages of each unfinished query
         self._exhausted: dict[int, list[tuple[int, int]]] = {}  # by query: attempts and their stages, fate unknown
         self._branches: list[History] = []
         self._arrived: deque[Event] = deque()
@@ -106,7 +105,6 @@ class History:
             for number, record in self.stages.items():
                 if record.state in ("running", "waiting"):
                     branch.stages[number] = replace(record, revision=1, operators=dict(record.operators))
-                    branch._open.setdefault(record.query, []).append(number)
             self._branches.append(branch)
         try:
             yield branch
@@ -145,10 +143,7 @@ class History:
                 case MemorySampled():
                     self._memory_sampled(event)
                 case QueryFinished():
-                    self.persisted.pop(event.query, None)
-                    self._exhausted.pop(event.query, None)
-                    for record in filter(None, map(self._changed, self._open.pop(event.query, ()))):
-                        record.is_over = True
+                    self._query_finished(event.query)
 
     def _changed(self, stage: int) -> StageRecord | None:
         if record := self.stages.get(stage):
@@ -162,7 +157,6 @@ class History:
                 self._forget_a_stage()
             record = self.stages[stage.id] = StageRecord(stage, event.query, now, now, revision=self.revision)
             record.retry_of = stage.retry_of
-            self._open.setdefault(event.query, []).append(stage.id)
             # A query that begins a stage after running out of memory has split what failed.
             for number, failed in self._exhausted.pop(event.query, ()):
                 record.retry_of = record.retry_of or failed
@@ -173,12 +167,17 @@ class History:
         record.stage, record.inputs = stage, event.inputs
         record.predicted_bytes = max(record.predicted_bytes, stage.predicted_bytes)
 
+    def _query_finished(self, query: int) -> None:
+        self.persisted.pop(query, None)
+        self._exhausted.pop(query, None)
+        for record in self.stages.values():
+            if record.query == query:
+                record.is_over, record.revision = True, self.revision
+
     def _forget_a_stage(self) -> None:
         records = self.stages.values()
         oldest = next((r for r in records if r.state not in ("running", "waiting")), next(iter(records)))
         del self.stages[oldest.stage.id]
-        if oldest.query in self._open:
-            self._open[oldest.query].remove(oldest.stage.id)
 
     def _task_ended(self, event: TaskEnded) -> None:
         measured, now, outcome = event.measured, event.time - self.origin, _OUTCOME_OF[event.cause]

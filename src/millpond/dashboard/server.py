@@ -36,8 +36,8 @@ _LONGEST_WAIT_SECONDS = 3
 _FAREWELL_SECONDS = 0.2
 
 
-class Server(socketserver.TCPServer):
-    allow_reuse_address = True
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
     request_queue_size = _MOST_CONNECTIONS
     timeout = 1
 
@@ -72,20 +72,14 @@ class Server(socketserver.TCPServer):
             while not self.closing.is_set():
                 self.handle_request()
 
-    def process_request(self, request: Any, client_address: Any) -> None:
-        if self._slots.acquire(blocking=False):
-            threading.Thread(target=self._answer, args=[request, client_address], daemon=True).start()
-        else:
-            self.shutdown_request(request)
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._slots.acquire(blocking=False)
 
-    def _answer(self, request: Any, client_address: Any) -> None:
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
-            self.finish_request(request, client_address)
-        except Exception:
-            self.handle_error(request, client_address)
+            super().process_request_thread(request, client_address)
         finally:
             self.waiting.discard(threading.current_thread())
-            self.shutdown_request(request)
             self._slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
