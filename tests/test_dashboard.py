@@ -165,6 +165,12 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_work(whole, path)
     assert not os.listdir()
 
 
+def test_a_reports_name_may_begin_with_a_tilde(whole):
+    with whole.performance_report("~notes.html"):
+        pass
+    assert os.listdir() == ["~notes.html"]
+
+
 def test_functions_are_sampled_on_any_thread_without_millponds_frames(new_session):
     def inner():
         time.sleep(0.2)

@@ -17,7 +17,7 @@ class Report:
 
     def __init__(self, filename: str | os.PathLike[str]) -> None:
         self._name = os.fspath(filename)
-        self._path = Path(filename).expanduser().absolute()
+        self._path = Path(os.path.expanduser(filename)).absolute()  # pathlib's refuses a name such as `~notes`
         with self._writing():
             if self._path.is_dir() or self._name.endswith(os.sep):
                 raise ConfigError(f"cannot write the report {self._name}: it is a folder")
