@@ -71,7 +71,8 @@ class Hub:
         hello: Hello = pickle.loads(greeting)
         async with self._joining:
             if hello.client in self._clients:
-                await self.leave(hello.client, is_dead=False)
+                # It is joining again. A goodbye would end its new `attend` too, and its death would go unseen.
+                await self._clear_away(self._clients.pop(hello.client), is_dead=False)
             is_alone, is_other = not self._clients, hello.settings != self._fleet.settings
             client = self._clients[hello.client] = _Client(hello)
             self._start(self._watch(hello.client, presence[0]))
@@ -108,17 +109,19 @@ class Hub:
 
     async def leave(self, number: int, is_dead: bool = False) -> None:
         """On return none of its tasks runs any more, unless on a worker that does not answer."""
-        if (client := self._clients.pop(number, None)) is None:
-            return
-        self._handle(ClientLeft(number))
-        while self._scheduler.has_work_of(number):
+        if (client := self._clients.pop(number, None)) is not None:
+            await self._clear_away(client, is_dead=is_dead)
+            self._goodbyes.pop(number, asyncio.Event()).set()
+
+    async def _clear_away(self, client: _Client, *, is_dead: bool) -> None:
+        self._handle(ClientLeft(client.hello.client))
+        while self._scheduler.has_work_of(client.hello.client):
             await asyncio.sleep(0.01)
         for seat in self._fleet.seats.values():
             if seat.member:
                 seat.forget(client.hello.home.folder, is_dead=is_dead)
         if client.hello.shuffle_url:
             await asyncio.wrap_future(self._deleter.submit(_delete, client.hello.shuffle_url, client.hello))
-        self._goodbyes.pop(number, asyncio.Event()).set()
 
     async def _await_workers(self, hello: Hello) -> str | None:
         fleet, began = self._fleet, time.monotonic()
