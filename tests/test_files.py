@@ -10,6 +10,7 @@ import threading
 import zipfile
 from pathlib import Path
 
+import fsspec
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,9 @@ from peer import rows
 import millpond as mp
 import oracle
 from commands import make, millpond
+from millpond.storage import urls
+from millpond.storage.listing import Lister
+from millpond.tasks.questions import Find
 from oracle import assert_same
 
 NESTED = pa.table(
@@ -206,11 +210,27 @@ def test_urls(either, web, name):
     with zipfile.ZipFile("all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(name, f"in/{name}")
     places = [f"file://{os.getcwd()}/", f"{web.url}/"]
-    urls = [*(place + name for place in places), f"{web.url}/{name}?X-Amz-Signature=5ecre7"]
-    for url in [*urls, f"zip://in/{name}::all.zip", f"zip://*/{name}::{places[0]}all.zip"]:
+    plain = [*(place + name for place in places), f"{web.url}/{name}?X-Amz-Signature=5ecre7"]
+    for url in [*plain, f"zip://in/{name}::all.zip", f"zip://*/{name}::{places[0]}all.zip"]:
         assert either.sql(f"FROM '{url}'").to_arrow().equals(table), url
     downloads = [path for path, asked in web.requests if not asked and "?" not in path]
     assert 1 <= len(downloads) <= 2, "once for each worker"
+
+
+def test_brackets_in_a_url_are_a_folders_name_or_else_a_set(tmp_path, monkeypatch):
+    root, listed, matches = f"memory://{tmp_path}", [], urls.matches
+    for name in ("[ab]/x.parquet", "a.parquet", "c.parquet"):
+        fsspec.filesystem("memory").pipe_file(f"{root}/{name}", b"data")
+    monkeypatch.setattr(urls, "matches", lambda pattern: listed.append(pattern) or matches(pattern))
+
+    def found(name):
+        return [file.path for file in Lister(lambda _: []).find(Find((f"{root}/{name}",), None)).files]
+
+    assert found("[ab]") == [f"{root}/[ab]/x.parquet"]
+    assert len(listed) == 1
+    assert found("[ab].parquet") == [f"{root}/a.parquet"]
+    with pytest.raises(mp.QueryError, match="there is no file or folder"):
+        found("b")
 
 
 def test_a_url_that_is_missing_or_damaged_is_named_without_its_signature(either, web):

@@ -5,23 +5,21 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from millpond.engine.resume import Resume
+from millpond.engine.publications import JobCommit, JobStaging, Source
 from millpond.engine.state import State
 from millpond.errors import DiskBudgetError, QueryError
 from millpond.storage import commit, remote
 from millpond.storage.commit import Commit, Finished
-from millpond.storage.publish import Mode, Signature, Staging, abandon, resolved, signatures
+from millpond.storage.names import without_file_scheme
+from millpond.storage.publish import Mode, Signature, Staging, abandon, signatures
 from millpond.tasks import Result
 from millpond.tasks.outputs import Uploaded
 
 _MUST_ESCAPE = re.compile(r"[\x00-\x1f\x7f/\\=?]|%(?=[0-9A-Fa-f]{2})")
-
-#: Tells, once the rows are written, what they were made from.
-Source = Callable[[], str]
 
 
 class OnDisk:
@@ -56,7 +54,7 @@ def destination(state: State, path: str, mode: Mode, *, is_folder: bool, source:
         raise QueryError(f"cannot write to {path!r}: a path is text in UTF-8, not empty and without NUL")
     with contextlib.ExitStack() as stack:
         output: OnDisk | OnStore
-        if remote.is_url(path := path.removeprefix("file://")):
+        if remote.is_url(path := without_file_scheme(path)):
             output = OnStore(stack.enter_context(committed(state, path, mode, is_folder=is_folder, source=source)))
         else:
             output = OnDisk(stack.enter_context(staged(state, path, mode, is_folder=is_folder, source=source)))
@@ -76,7 +74,7 @@ def staged(state: State, path: str, mode: Mode, *, is_folder: bool, source: Sour
     scratch = state.runtime.scratch
     with translated(path):
         staging = (
-            _JobStaging(state.resume, Path(path), mode, is_folder, source)
+            JobStaging(state.resume.ledger, Path(path), mode, is_folder, source)
             if state.resume
             else Staging(Path(path), mode, is_folder=is_folder)
         )
@@ -97,7 +95,7 @@ def committed(state: State, url: str, mode: Mode, *, is_folder: bool, source: So
     """With no `source`, a job keeps no record of it."""
     scratch = state.runtime.scratch
     to_commit = (
-        _JobCommit(state.resume, url, mode, is_folder, source)
+        JobCommit(state.resume.ledger, url, mode, is_folder, source)
         if state.resume and source
         else Commit(url, mode, is_folder=is_folder)
     )
@@ -131,42 +129,6 @@ def _refuse_if_in_use(state: State, target: str) -> None:
     for name, place in places.items():
         if place and f"{place if remote.is_url(place) else os.path.realpath(place)}/".startswith(f"{target}/"):
             raise QueryError(remote.redacted(f"cannot write to {target}: it holds the {name}"))
-
-
-class _JobStaging(Staging):
-    """Output that a job has published before is replaced, so that running it again doubles nothing."""
-
-    def __init__(self, resume: Resume, target: Path, mode: Mode, is_folder: bool, source: Source) -> None:
-        self._resume, self._source = resume, source
-        self._own = resume.replaceable(str(resolved(target))) if mode is Mode.CREATE else set()
-        super().__init__(target, mode, is_folder=is_folder, is_own=self._is_from_this_job)
-
-    def _is_from_this_job(self, file: Path) -> bool:
-        return bool(self._own.intersection(signatures(file).values()))
-
-    def _publishing(self) -> None:
-        files = set(signatures(self.path).values())
-        self._own |= files | self._resume.publishes(str(self.target), files, self._source())
-
-
-class _JobCommit(Commit):
-    """The same on a store, where a copy has a time of its own, so the journal says which file has which name."""
-
-    def __init__(self, resume: Resume, url: str, mode: Mode, is_folder: bool, source: Source) -> None:
-        super().__init__(url, mode, is_folder=is_folder)
-        self._resume, self._source, self._name = resume, source, remote.redacted(self.target)
-        self._own = resume.replaceable(self._name) if mode is Mode.CREATE else set()
-        self._placed = resume.placed(self._name)
-
-    def _is_own(self, name: str, size: int) -> bool:
-        return any(signature[0] == size and signature in self._own for signature in self._placed.get(name, ()))
-
-    def _publishing(self, files: Sequence[Finished]) -> None:
-        new = {file.signature for file in files}
-        self._own |= new | self._resume.publishes(self._name, new, self._source())
-
-    def _placing(self, files: Mapping[str, Finished]) -> None:
-        self._resume.journal.append("place", target=self._name, names={n: f.signature for n, f in files.items()})
 
 
 def finished(path: str | Path) -> Finished:

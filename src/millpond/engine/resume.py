@@ -9,11 +9,12 @@ import os
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from millpond.engine.publications import Ledger
 from millpond.engine.task_keys import task_key
 from millpond.plan.operators import Op, Opaque, Scan
 from millpond.plan.sources.base import Source
@@ -43,7 +44,7 @@ class Entry:
 
 class Resume:
     def __init__(self, journal: Journal, capacity: int, scratch: Path) -> None:
-        self.journal, self._capacity = journal, capacity
+        self.journal, self.ledger, self._capacity = journal, Ledger(journal), capacity
         #: For a job on a store, the folder of the files that it needs on disk. Keys do not depend on where that is.
         self.mirror = scratch / "job" if is_url(journal.data) else None
         #: Where the files between nodes, and the program's tables, lie.
@@ -55,7 +56,6 @@ class Resume:
         self._ends = {record["epoch"]: record["outcome"] for record in journal.earlier if record["type"] == "end"}
         self._seen: Counter[str] = Counter()
         self._shards: dict[int, str] = {}
-        self._published: set[Signature] = set()
         self._catalog = ""
         self._planning: Record | None = None
 
@@ -148,36 +148,6 @@ class Resume:
             return None
         return Failure(Cause.MEMORY, record["message"], rows_done=record["rows_done"])
 
-    def replaceable(self, target: str) -> set[Signature]:
-        """What earlier runs have put there, and this one has not."""
-        return _files(self._publications(target)) - self._published
-
-    def publishes(self, target: str, files: set[Signature], source: str) -> set[Signature]:
-        """Note what is about to be put there. Returns what the same write left in a run that then did not finish."""
-        with self._lock:
-            self._seen[f"{target} {source}"] += 1
-            source = f"{source}-{self._seen[f'{target} {source}']}"
-        self.journal.append("publish", target=target, source=source, files=sorted(files))
-        self._published |= files
-        records = self._publications(target)
-        finished = [record for record in records if self._ends.get(record["epoch"]) == "finished"]
-        return _files(record for record in records if record["source"] == source) - _files(finished) - self._published
-
-    def placed(self, target: str) -> dict[str, list[Signature]]:
-        """For each name under a URL, the files to which earlier runs have given it."""
-        names: dict[str, list[Signature]] = {}
-        for record in (r for r in self.journal.earlier if r["type"] == "place" and r["target"] == target):
-            for name, (size, time) in record["names"].items():
-                names.setdefault(name, []).append((size, time))
-        return names
-
-    def _publications(self, target: str) -> list[Record]:
-        return [r for r in self.journal.earlier if r["type"] == "publish" and r["target"] == target]
-
-
-def _files(records: Iterable[Record]) -> set[Signature]:
-    return {(size, modified) for record in records for size, modified in record["files"]}
-
 
 class Kept(Future[Result | Failure]):
     """The outcome of a job's task. Its files stay in the job's folder, and whoever asked for them gets links."""
@@ -197,9 +167,10 @@ class Kept(Future[Result | Failure]):
             return outcome
         folder = os.path.join(self._asked, outcome.name)
         if not os.path.exists(folder):
-            _fetch(outcome, folder) if isinstance(outcome, Uploaded) else link_tree(
-                Path(str(outcome.folder)), Path(folder)
-            )
+            if isinstance(outcome, Uploaded):
+                _fetch(outcome, folder)
+            else:
+                link_tree(Path(str(outcome.folder)), Path(folder))
         return replace(Result(*(getattr(outcome, field.name) for field in fields(Result))), folder=folder)
 
 

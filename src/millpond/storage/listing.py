@@ -58,8 +58,8 @@ class Lister:
         return found
 
     def _several(self, path: str, request: Find) -> Found:
-        if self._is_folder(path):
-            return self._folder(path, request)
+        if (inside := self._in_folder(path, request.recursive)) is not None:
+            return self._folder(path, inside, request)
         pattern = _with_literal_start(path)
         if not names.fixed_start(pattern)[1]:
             raise QueryError(f"there is no file or folder at {path}")
@@ -79,20 +79,23 @@ class Lister:
             return Found(kind, (pattern,), tuple(data))
         return self._described(root[0] + root[1], "", kind, data)
 
-    def _is_folder(self, path: str) -> bool:
-        if path.endswith("/") or not is_url(path):
-            return path.endswith("/") or os.path.isdir(path)
-        name, tail = names.parted(path)
-        return not _is_remote_glob(path) or ("*" not in name and bool(self._walk(f"{name}/", tail, recursive=True)))
-
-    def _folder(self, path: str, request: Find) -> Found:
-        name, tail = names.parted(path)
-        root = name if name.endswith("/") else f"{name}/"
-        if not is_url(path) and not os.path.isdir(path):
-            raise QueryError(f"there is no folder at {path}")
-        files = [] if names.is_web(path) and name != root else self._walk(root, tail, request.recursive)
-        if not files and is_url(path):
+    def _in_folder(self, path: str, recursive: bool) -> list[FileStamp] | None:
+        """None if the path is no folder's, and may be a glob. On a store, only listing it tells."""
+        root, tail = _as_folder(path)
+        is_named_so = path.endswith("/")
+        if not is_url(path):
+            if is_named_so and not os.path.isdir(path):
+                raise QueryError(f"there is no folder at {path}")
+            return self._walk(root, tail, recursive) if os.path.isdir(path) else None
+        if "*" in root and not is_named_so:
+            return None
+        files = [] if names.is_web(path) and path != root + tail else self._walk(root, tail, recursive)
+        if not files and (is_named_so or urls.exact_name(path)):
             raise QueryError(redacted(f"there is no file or folder at {path}"))
+        return files or None
+
+    def _folder(self, path: str, files: Sequence[FileStamp], request: Find) -> Found:
+        root, tail = _as_folder(path)
         visible = [file for file in files if not _is_hidden(names.parted(file.path)[0][len(root) :])]
         kind = request.kind or _main_kind(visible)
         data = [file for file in visible if kind and names.kind_of(file.path) == kind]
@@ -124,17 +127,14 @@ class Lister:
         return Found(kind, tuple(glob.escape(file.path) for file in data), tuple(data), is_listed=True)
 
     def tables(self, folder: str) -> Iterator[tuple[str, str]]:
-        name, tail = names.parted(_plain(folder))
-        root = name if name.endswith("/") else f"{name}/"
-        if is_url(root):
-            below = [names.parted(file.path)[0][len(root) :] for file in self._walk(root, tail, recursive=True)]
+        """The name and path of each file and subfolder that holds data."""
+        root, tail = _as_folder(_plain(folder))
+        if is_url(root) and (files := self._walk(root, tail, recursive=True)):
+            below = (names.parted(file.path)[0][len(root) :] for file in files)
             entries = {path.partition("/")[0] + "/" * ("/" in path) for path in below if _is_data(path)}
         elif os.path.isdir(root):
-            entries = {entry for entry in os.listdir(root) if _is_data(entry) and os.path.isfile(root + entry)}
-            for entry in (entry for entry in os.listdir(root) if os.path.isdir(root + entry)):
-                if any(_is_data(path[len(root) :]) for path in _local_files(f"{root}{entry}/", recursive=True)):
-                    entries.add(f"{entry}/")
-        if not (below if is_url(root) else os.path.isdir(root)):
+            entries = set(_local_tables(root))
+        else:
             raise QueryError(redacted(f"{folder} is not a folder"))
         for entry in sorted(entries):
             bare = entry.rstrip("/")
@@ -142,7 +142,13 @@ class Lister:
 
 
 def _plain(path: str) -> str:
-    return os.path.expanduser(re.sub(r"^file://(localhost)?(?=/)", "", path))
+    return os.path.expanduser(names.without_file_scheme(path))
+
+
+def _as_folder(path: str) -> tuple[str, str]:
+    """Its name with a closing slash, and what follows the name in a URL."""
+    name, tail = names.parted(path)
+    return name.removesuffix("/") + "/", tail
 
 
 def _is_remote_glob(path: str) -> bool:
@@ -183,6 +189,15 @@ def _local_files(root: str, recursive: bool) -> Iterator[str]:
         loops = {name for name in links if real.startswith(os.path.realpath(os.path.join(parent, name)) + "/")}
         folders[:] = [name for name in folders if recursive and name not in loops]
         yield from (os.path.join(parent, name) for name in files)
+
+
+def _local_tables(root: str) -> Iterator[str]:
+    for entry in os.listdir(root):
+        inside = _local_files(f"{root}{entry}/", recursive=True) if os.path.isdir(root + entry) else ()
+        if any(_is_data(path[len(root) :]) for path in inside):
+            yield f"{entry}/"
+        elif _is_data(entry) and os.path.isfile(root + entry):
+            yield entry
 
 
 def _has_link(root: str, data: Sequence[FileStamp]) -> bool:

@@ -18,6 +18,10 @@ def is_web(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
 
 
+def without_file_scheme(path: str) -> str:
+    return re.sub(r"^file://(localhost(?=/))?", "", path)
+
+
 def parted(path: str) -> tuple[str, str]:
     """A URL's name, and what follows it: a query string, or the archive in `zip://a.csv::b.zip`."""
     if "://" not in path:

@@ -1,6 +1,7 @@
 """Listing and stamping inputs that are named by a URL. Only executors call it, since it loads fsspec."""
 
 import contextlib
+import glob
 import os
 import re
 from collections import Counter
@@ -80,7 +81,7 @@ def _matches(start: str, rest: str, tail: str = "") -> Iterator[FileStamp]:
     from fsspec.utils import glob_translate
 
     folder, _, begun = start.rpartition("/")
-    wanted = re.compile(glob_translate(re.sub(r"[*?[]", r"[\g<0>]", begun) + rest))
+    wanted = re.compile(glob_translate(glob.escape(begun) + rest))
     deepest = None if "**" in rest else rest.count("/") + 1
     with remote.reaching(start + rest + tail, "list"):
         for name, entry in _below(f"{folder}/", begun, tail, deepest):

@@ -1,0 +1,92 @@
+"""Which output is a job's own, by the journal's record of what its runs have published."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from millpond.storage import remote
+from millpond.storage.commit import Commit, Finished
+from millpond.storage.journal import Journal, Record
+from millpond.storage.publish import Mode, Signature, Staging, resolved, signatures
+
+#: Tells, once the rows are written, what they were made from.
+Source = Callable[[], str]
+
+
+class Ledger:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._lock = journal, threading.Lock()
+        self._finished = {r["epoch"] for r in journal.earlier if r["type"] == "end" and r["outcome"] == "finished"}
+        self._writes: Counter[tuple[str, str]] = Counter()
+        self._published: set[Signature] = set()
+
+    def replaceable(self, target: str) -> set[Signature]:
+        """What earlier runs have put there, and this one has not."""
+        return _files(self._records(target)) - self._published
+
+    def publishes(self, target: str, files: set[Signature], source: str) -> set[Signature]:
+        """Note what is about to be put there. Returns what the same write left in a run that then did not finish."""
+        with self._lock:
+            self._writes[target, source] += 1
+            source = f"{source}-{self._writes[target, source]}"
+        self._journal.append("publish", target=target, source=source, files=sorted(files))
+        self._published |= files
+        records = self._records(target)
+        finished = [record for record in records if record["epoch"] in self._finished]
+        return _files(record for record in records if record["source"] == source) - _files(finished) - self._published
+
+    def places(self, target: str, names: Mapping[str, Signature]) -> None:
+        """Note which file is about to get which name under a URL."""
+        self._journal.append("place", target=target, names=names)
+
+    def placed(self, target: str) -> dict[str, list[Signature]]:
+        """For each name under a URL, the files to which earlier runs have given it."""
+        names: dict[str, list[Signature]] = {}
+        for record in (r for r in self._journal.earlier if r["type"] == "place" and r["target"] == target):
+            for name, (size, time) in record["names"].items():
+                names.setdefault(name, []).append((size, time))
+        return names
+
+    def _records(self, target: str) -> list[Record]:
+        return [r for r in self._journal.earlier if r["type"] == "publish" and r["target"] == target]
+
+
+def _files(records: Iterable[Record]) -> set[Signature]:
+    return {(size, modified) for record in records for size, modified in record["files"]}
+
+
+class JobStaging(Staging):
+    """Output that a job has published before is replaced, so that running it again doubles nothing."""
+
+    def __init__(self, ledger: Ledger, target: Path, mode: Mode, is_folder: bool, source: Source) -> None:
+        self._ledger, self._source = ledger, source
+        self._own = ledger.replaceable(str(resolved(target))) if mode is Mode.CREATE else set()
+        super().__init__(target, mode, is_folder=is_folder, is_own=self._is_from_this_job)
+
+    def _is_from_this_job(self, file: Path) -> bool:
+        return bool(self._own.intersection(signatures(file).values()))
+
+    def _publishing(self) -> None:
+        files = set(signatures(self.path).values())
+        self._own |= files | self._ledger.publishes(str(self.target), files, self._source())
+
+
+class JobCommit(Commit):
+    """The same on a store, where a copy has a time of its own, so the journal says which file has which name."""
+
+    def __init__(self, ledger: Ledger, url: str, mode: Mode, is_folder: bool, source: Source) -> None:
+        super().__init__(url, mode, is_folder=is_folder)
+        self._ledger, self._source, self._name = ledger, source, remote.redacted(self.target)
+        self._own = ledger.replaceable(self._name) if mode is Mode.CREATE else set()
+        self._placed = ledger.placed(self._name)
+
+    def _is_own(self, name: str, size: int) -> bool:
+        return any(signature[0] == size and signature in self._own for signature in self._placed.get(name, ()))
+
+    def _publishing(self, files: Sequence[Finished]) -> None:
+        new = {file.signature for file in files}
+        self._own |= new | self._ledger.publishes(self._name, new, self._source())
+
+    def _placing(self, files: Mapping[str, Finished]) -> None:
+        self._ledger.places(self._name, {name: file.signature for name, file in files.items()})
