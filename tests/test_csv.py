@@ -222,4 +222,12 @@ def test_compressed_text_that_is_cut_short(either, name):
 def test_a_pipe_is_read_once(either):
     os.mkfifo("pipe.csv")
     threading.Thread(target=save, args=("pipe.csv", CLEAN), daemon=True).start()
-    assert rows(either.sql("FROM 'pipe.csv'")) == ROWS
+    assert rows(either.sql("FROM 'pipe.csv'")) == rows(either.sql("FROM 'pipe.csv'")) == ROWS
+
+
+def test_a_new_pipe_is_not_taken_for_a_deleted_one(whole):
+    for number in range(3):
+        os.mkfifo("pipe.csv")
+        threading.Thread(target=Path("pipe.csv").write_text, args=[f"n\n{number}\n"], daemon=True).start()
+        assert rows(whole.sql("FROM 'pipe.csv'")) == [(number,)]
+        os.unlink("pipe.csv")
