@@ -1,8 +1,10 @@
 """DuckDB's dialect and scripts, whole and split, against DuckDB."""
 
+import collections
 import datetime
 import threading
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -134,6 +136,21 @@ def test_numpy_and_pandas_values_as_parameters(whole):
         {"n": frame.n[0], "t": frame.t[0], "all": frame.n.to_numpy()},
     )
     assert got.to_arrow().to_pylist() == [{"n": 4, "d": 2, "l": 1}]
+
+
+@pytest.mark.parametrize(
+    ("given", "text"),
+    [
+        (np.datetime64("2020-01-02T03:04:05", "ns"), "2020-01-02 03:04:05"),
+        (np.array([90 * 10**9], "timedelta64[ns]"), "['00:01:30']"),
+        (pd.Series(pd.to_datetime(["2020-01-02", None])), "['2020-01-02 00:00:00', NULL]"),
+        (pd.NA, None),
+        ({"a": np.int64(1)}, "{'a': 1}"),
+        (collections.namedtuple("Pair", "a b")(1, 2), "[1, 2]"),
+    ],
+)
+def test_times_nulls_and_nested_values_as_parameters(whole, given, text):
+    assert whole.sql("SELECT v::VARCHAR AS v FROM (SELECT $v AS v)", {"v": given}).take_all() == [{"v": text}]
 
 
 @pytest.mark.parametrize(

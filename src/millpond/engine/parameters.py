@@ -28,8 +28,16 @@ def as_numbers(given: Parameters | None, error: str) -> Parameters | None:
 def _plain(value: Any) -> Any:
     """Executors load neither NumPy nor pandas, so their values go as Python's own."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_plain, value))
-    for conversion in ("to_pydatetime", "to_pytimedelta", "tolist"):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "tolist"):
+        if type(value).__module__ == "numpy" and value.dtype.name.endswith("[ns]"):  # it would give integers
+            value = value.astype(value.dtype.name.replace("[ns]", "[us]"))
+        return _plain(listed) if isinstance(listed := value.tolist(), list) else listed
+    for conversion in ("to_pydatetime", "to_pytimedelta"):
         if hasattr(value, conversion):
             return getattr(value, conversion)()
     return value
