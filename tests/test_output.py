@@ -132,6 +132,11 @@ def test_copy_keeps_duckdbs_options_and_names(either):
     assert read("SELECT count(*) FROM 'out/*/*.parquet'") == [(10_000,)]
 
 
+def test_copy_to_standard_output_keeps_every_byte(whole, capsysbinary):
+    whole.sql("COPY (SELECT 200 AS v) TO '/dev/stdout' (FORMAT parquet)")
+    assert pq.read_table(pa.BufferReader(capsysbinary.readouterr().out)).to_pylist() == [{"v": 200}]
+
+
 def test_a_run_that_dies_between_the_renames_loses_nothing(monkeypatch):
     Path("out").mkdir()
     Path("out/old").touch()
@@ -255,3 +260,9 @@ def test_any_fsspec_url_is_an_output(split, tmp_path):
         split.sql(ROWS).write_parquet(f"{scheme}://{tmp_path}/{scheme}")
         assert read(f"FROM '{scheme}/*.parquet'") == read(ROWS)
     assert sorted(os.listdir()) == ["file", "local"]
+
+
+@pytest.mark.parametrize("host", ["", "localhost"])
+def test_a_file_url_is_an_output(whole, tmp_path, host):
+    whole.sql("SELECT 1 AS v").write_csv(f"file://{host}{tmp_path}/out.csv")
+    assert Path("out.csv").read_text() == "v\n1\n"

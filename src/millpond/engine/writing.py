@@ -97,9 +97,7 @@ def copy(query: Query, statement: Copy) -> int:
     if statement.path == "/dev/stdout":
         with results_folder(query) as scratch:
             (result,) = query.collect(FileSink(scratch, name, statement.options, is_single=True))
-            with Path(str(result.folder), name).open(newline="") as file:
-                while text := file.read(1 << 16):
-                    sys.stdout.write(printable(text, keep="\n") if sys.stdout.isatty() else text)
+            _print(Path(str(result.folder), name))
         return result.row_count
     is_folder = bool(words & _WRITES_A_FOLDER)
     mode = Mode.OVERWRITE if "overwrite" in words or not is_folder else Mode.CREATE
@@ -108,6 +106,18 @@ def copy(query: Query, statement: Copy) -> int:
         (result,) = query.collect(FileSink(output.folder, name, statement.options, True, statement.partition_by))
         output.publish(result, name, is_folder=is_folder)
     return result.row_count
+
+
+def _print(path: Path) -> None:
+    """A pipe or a file gets the very bytes, which may be Parquet. A terminal or a notebook gets text."""
+    if hasattr(sys.stdout, "buffer") and not sys.stdout.isatty():
+        sys.stdout.flush()
+        with path.open("rb") as data:
+            shutil.copyfileobj(data, sys.stdout.buffer)
+        return
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        while text := file.read(1 << 16):
+            sys.stdout.write(printable(text, keep="\n") if sys.stdout.isatty() else text)
 
 
 def discard(query: Query) -> None:
