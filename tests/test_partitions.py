@@ -138,6 +138,23 @@ def test_a_condition_that_no_row_meets_keeps_the_partitions(whole):
     assert each(frame.filter("false"), "count(*)") == each(frame.filter("v = NULL"), "count(*)") == [(0,)] * 3
 
 
+@pytest.mark.parametrize(
+    ("query", "count"),
+    [
+        ("FROM t WHERE v IS DISTINCT FROM 3 AND {}", 3),
+        ("SELECT unnest([v, k]) FROM t WHERE {}", 3),
+        ("FROM t WHERE {} ORDER BY v", 1),
+        ("FROM (SELECT max(v) FROM t) WHERE {}", 1),
+        ("FROM (SELECT k FROM t GROUP BY ALL) WHERE {}", 1),
+        ("SELECT a.v FROM t AS a, t AS b WHERE a.v = b.k AND {}", 1),
+        ("FROM (FROM t EXCEPT FROM t WHERE v > 5) WHERE {}", 1),
+    ],
+)
+def test_partitions_do_not_depend_on_whether_a_condition_can_be_met(whole, query, count):
+    frame = whole.sql(NUMBERS).repartition(3)
+    assert [whole.sql(query.format(test), t=frame).num_partitions for test in ("true", "false")] == [count] * 2
+
+
 def test_braces_doubled_for_format(whole):
     assert each(whole.sql("SELECT 1 AS v"), "{{'a': v}}") == [({"a": 1},)]
 

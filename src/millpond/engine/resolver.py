@@ -1,15 +1,15 @@
 """From a frame's relations to plans, for one run. Shuffles that the user asked for run on the way."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from millpond.engine.analysis import Analyser, Analysis
 from millpond.engine.relations import Blocks, Relation, Step, Table
 from millpond.engine.stages import Stages
 from millpond.errors import QueryError
+from millpond.plan.duck import syntax
 from millpond.plan.duck.reader import Plan
-from millpond.plan.duck.tokens import tokens
 from millpond.plan.expressions import Type, column, sql
 from millpond.plan.operators import Filter, Op, Opaque, Project, Scan, Shared, extend, union
 from millpond.plan.prune import prune
@@ -23,6 +23,7 @@ from millpond.plan.split.goal import Goal
 # More partitions than this are not worked on in one task.
 _LONGEST_UNION = 8
 _NEVER = ("false", "cast('f' as boolean)")
+_COMBINING = ("JOIN", "PIVOT", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 
 #: Makes the analyser of a step that heads a query, given the tables that it reads.
 Analysers = Callable[[Step, Mapping[str, Placeholder]], Analyser]
@@ -108,9 +109,10 @@ class Resolver:
         (template,) = rows.partitions
         uses = Counter(source.name for _, source in _placeholders(template))
         # DuckDB drops the table under a condition that no row meets, though that is row-wise too.
-        is_emptied = not uses and len(tables) == 1 and _has_no_rows(template) and _is_only_filtered(text)
-        tables = {name: tables[name] for name in (tables if step.is_partial or is_emptied else uses)}
-        if step.is_partial or is_emptied:
+        is_emptied = not uses and len(tables) == 1 and _has_no_rows(template)
+        is_partial = step.is_partial or (is_emptied and _is_row_wise(text, self.stages.state.functions.aggregates))
+        tables = {name: tables[name] for name in (tables if is_partial else uses)}
+        if is_partial:
             rows = replace(rows, partitions=self._for_each(template, tables))
         elif uses and pipeline_scan(template):  # row-wise work leaves each row in its partition
             ((name, read),) = tables.items()
@@ -144,9 +146,20 @@ def _has_no_rows(op: Op) -> bool:
     return pipeline_scan(op) is not None and any(f.condition.sql.lower() in _NEVER for f in filters)
 
 
-def _is_only_filtered(text: str) -> bool:
-    words = {word.word for word in tokens(text)}
-    return "where" in words and not words & {"group", "over", "order", "limit", "distinct", "join", "union"}
+def _is_row_wise(text: str, aggregates: Set[str]) -> bool:
+    """Whether a query does no more than select and filter. Its plan cannot tell, once DuckDB has emptied that."""
+    try:
+        nodes = list(syntax.descendants(syntax.parse(text)))
+    except (syntax.NotUnderstood, RecursionError):
+        return False
+    return not any(
+        node.get("type") in _COMBINING
+        or node.get("class") in ("WINDOW", "SUBQUERY")
+        or node.get("function_name") in aggregates
+        or node.get("aggregate_handling") == "FORCE_AGGREGATES"  # GROUP BY ALL
+        or any(map(node.get, ("modifiers", "group_sets", "having", "sample")))
+        for node in nodes
+    )
 
 
 def _placeholders(op: Op) -> list[tuple[Scan, Placeholder]]:
