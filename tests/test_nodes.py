@@ -395,6 +395,7 @@ def test_a_day_without_rows(whole, ctx, source):
         ("SELECT 'é', $${0} {x}$$, E'\\'{0}', min(v) FROM { 0 }", ("é", "{0} {x}", "'{0}", 0)),
         ("SELECT {'a': {'b': min(v)}} FROM {0}", ({"a": {"b": 0}},)),
         ("SELECT {{'a': (SELECT min(v) FROM {0})}}, '{{0}} {{rand_seed}}'", ({"a": 0}, "{0} {rand_seed}")),
+        ("SELECT '{{0}}', min(v) FROM {{0}}", ("{0}", 0)),
         ("SELECT '{batch_index}', min(v) FROM {0}", ("0", 0)),
     ],
 )

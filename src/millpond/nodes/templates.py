@@ -32,6 +32,8 @@ def _marks(query: str, named: Iterable[str]) -> Iterator[tuple[re.Match[str], st
     openings, anywhere = _openings(query), {name for name in named if not name.isdecimal()}
     doubled = r"\{\{|\}\}|" if any(place + 1 in openings for place in openings) else ""
     names = "|".join([r"\w+", r"\s*\d+\s*", *map(re.escape, anywhere)])
+    # Outside strings, `{{0}}` can mean nothing but an input.
+    query = re.sub(r"\{\{(\d+)\}\}", lambda m: f"{{ {m[1]} }}" if m.start() in openings else m[0], query)
     for mark in re.finditer(rf"{doubled}\{{({names})\}}", query):
         if mark[1] is None or mark[1] in anywhere:
             yield mark, mark[1]
