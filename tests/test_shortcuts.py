@@ -16,6 +16,7 @@ SELECT i AS id, CASE WHEN i % 50 = 0 THEN NULL WHEN i % 3 = 0 THEN 0 ELSE hash(i
 FROM range({}, {}) r(i)
 """
 PLACED = "SELECT *, {}() OVER (PARTITION BY {} ORDER BY {}) AS place FROM t QUALIFY place {}"
+FEW = "(SELECT id, k FROM t WHERE id IN (50, 51, 52, 53, 53 * 53))"
 CASES = [
     ("best_rows", PLACED.format("row_number", "k", "f DESC, few NULLS FIRST, id", "= 1")),
     ("best_rows", PLACED.format("row_number", "f, s COLLATE NOCASE", "s COLLATE NOCASE, id DESC", "BETWEEN 2 AND 3")),
@@ -42,6 +43,17 @@ CASES = [
     ("best_rows", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
     (None, "SELECT id, rank() OVER (ORDER BY k, (hash(id) >> 1)::BIGINT) FROM t"),
     ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
+    ("join_filters", f"FROM (SELECT id, median(m) FROM t GROUP BY id) a JOIN {FEW} b ON a.id = b.k"),
+    ("join_filters", f"FROM {FEW} b LEFT JOIN (SELECT k, s, list(id ORDER BY id) FROM t GROUP BY ALL) a ON a.k IS NOT DISTINCT FROM b.k"),
+    ("join_filters", f"FROM {FEW} b ANTI JOIN (SELECT k, lag(f) OVER (PARTITION BY k ORDER BY id) AS l FROM t) a ON a.k = b.k AND a.l > b.id"),
+    ("join_filters", f"FROM (SELECT a.k, count(c.id) FROM t a LEFT JOIN t c ON a.id = c.k GROUP BY a.id, a.k) a SEMI JOIN {FEW} b USING (k)"),
+    (None, f"FROM (SELECT k, rank() OVER (PARTITION BY few ORDER BY m) FROM t) a JOIN {FEW} b USING (k)"),
+    (None, f"FROM (SELECT k, count(*) FROM t GROUP BY k) a FULL JOIN {FEW} b USING (k)"),
+    (None, f"FROM (SELECT k, count(*) FROM t GROUP BY ROLLUP (k)) a JOIN {FEW} b ON a.k IS NOT DISTINCT FROM b.k"),
+    ("join_bounds", "SELECT a.id, b.id FROM t a JOIN t b ON a.id = b.k"),
+    ("join_bounds", "SELECT a.id, b.id FROM t a RIGHT JOIN (FROM t WHERE m < 0.6 AND md5(s) > '1') b ON a.m = b.m"),
+    ("join_bounds", "SELECT a.id FROM t a SEMI JOIN (FROM t WHERE md5(s) < '0') b USING (id)"),
+    (None, "SELECT a.id, b.id FROM t a LEFT JOIN (SELECT id, nullif(k, 7) AS k FROM t) b ON a.id IS NOT DISTINCT FROM b.k"),
     (None, "SELECT k, count(DISTINCT s COLLATE NOCASE), count(DISTINCT f) FROM t GROUP BY k"),
     (None, "SELECT f + 0, id % 30, list(id ORDER BY id) FROM t GROUP BY ALL"),
     (None, "SELECT k, list(s ORDER BY id), list(m ORDER BY id DESC) FROM t GROUP BY k"),

@@ -189,7 +189,7 @@ class _Generator:
 
     def query(self):
         kinds = [self.aggregate, self.window, self.join] * 3 + [self.subquery, self.sort, self.first_places] * 2
-        kinds += [self.collected] * 2
+        kinds += [self.collected, self.narrowed_join] * 2
         kind = self.pick(
             [*kinds, self.sets, self.asof, self.explode, self.shared, self.distinct, self.pivot, self.sample]
         )
@@ -254,6 +254,24 @@ class _Generator:
             key = f"{self.pick('tu')}.{self.pick(['id', 'c', 'k'])}"
             return f"SELECT {key}, count(*), max(u.s), list(t.id ORDER BY t.id)[:3] FROM {tables} GROUP BY 1"
         return f"SELECT {shown} FROM {tables}"
+
+    def narrowed_join(self):
+        """Few rows joined to an aggregate, a window or a join, on a key that may or may not pass through it."""
+        key, other = self.pick("knsdfmc"), self.pick("knsd")
+        kind = self.pick(["INNER", "LEFT", "RIGHT", "FULL"])
+        large = self.pick(
+            [
+                f"SELECT {key} AS g, {self.aggregate_call()} FROM {self.table()} t GROUP BY g, {self.key()}",
+                f"SELECT {key} AS g, count(*) FROM {self.table()} t GROUP BY {self.pick(['', 'ROLLUP'])} (g, id)",
+                f"SELECT {key} AS g, {self.window_call(f'PARTITION BY {self.pick([key, other])}')} FROM {self.table()} t",
+                f"SELECT {self.pick('tu')}.{key} AS g, t.id FROM {self.table()} t {kind} JOIN plain u ON {self.condition()}",
+                f"SELECT t.{key} AS g, u.id FROM {self.table()} t {kind} JOIN {self.table()} u ON t.{key} = u.{key}",
+            ]
+        )
+        few = self.pick(["single", "(FROM sparse WHERE id = 7)", "(FROM plain WHERE id IN (3, 4, 90))"])
+        sides = self.chance.sample([f"({large}) a", f"(SELECT id AS i, {key} AS h FROM {few}) b"], 2)
+        join = self.pick(["INNER", "INNER", "LEFT", "RIGHT", "SEMI", "ANTI"])
+        return f"FROM {sides[0]} {join} JOIN {sides[1]} ON g {self.pick(['=', 'IS NOT DISTINCT FROM'])} h"
 
     def subquery(self):
         family, inner = self.pick(_KEYS), f"FROM {self.table()} u"

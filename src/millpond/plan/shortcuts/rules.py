@@ -9,6 +9,8 @@ from millpond.plan.shortcuts import (
     best_rows,
     few_groups,
     few_values,
+    join_bounds,
+    join_filters,
     narrow_window,
     numbered_cases,
     packed_order,
@@ -20,7 +22,11 @@ from millpond.plan.split.goal import Goal
 from millpond.plan.split.rules import with_shared_stored
 
 #: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
-RULES = (best_rows, rank_threshold, narrow_window, packed_order, numbered_cases, few_values, few_groups, sorted_groups)
+RULES = (
+    *(best_rows, rank_threshold, narrow_window, packed_order),
+    *(numbered_cases, few_values, few_groups, sorted_groups),
+    *(join_filters, join_bounds),
+)
 
 
 def shortcut_for(op: Op, goal: Goal) -> str | None:

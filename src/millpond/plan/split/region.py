@@ -48,7 +48,7 @@ def region(op: Op, keys: Sequence[Keys], worth: float) -> Region:
 
 
 def _grow(op: Op, keys: Keys, worth: float) -> Region:
-    passed = _passed_down(op, keys)
+    passed = passed_down(op, keys)
     if passed is not None:
         grown = region(op, passed, worth)
         if own_need(op).state >= worth or not grown.is_shallow:
@@ -56,7 +56,7 @@ def _grow(op: Op, keys: Keys, worth: float) -> Region:
     return Region(op, keys)
 
 
-def _passed_down(op: Op, keys: Keys) -> list[Keys] | None:
+def passed_down(op: Op, keys: Keys) -> list[Keys] | None:
     """The keys of each input, if running `op` on one range of them gives just its output for that range."""
     match op:
         case Filter() | Unnest() | Lateral() if set(keys) <= set(op.child.columns):
