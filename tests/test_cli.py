@@ -156,7 +156,10 @@ def test_output_and_statistics():
     assert millpond("sql", query, "-o", "out/", "--workers", "2", "--partitions", "3", "--stats", "s.json").status == 0
     assert sorted(read("FROM 'out/*.parquet'")) == sorted(read(query))
     stats = json.loads(Path("s.json").read_text())
-    assert list(stats) == ["tasks", "retries", "peak_bytes", "spilled_bytes", "shuffled_bytes", "stages", "unsplit"]
+    assert list(stats) == [
+        *("tasks", "retries", "peak_bytes", "spilled_bytes", "shuffled_bytes", "stages", "unsplit"),
+        *("task_seconds", "out_of_memory_seconds"),
+    ]
     assert (stats["tasks"], [stage["rows"] for stage in stats["stages"]]) == (6, [1000, 10])
     assert millpond("sql", query, "-o", "out/").status == 1
     assert millpond("sql", query, "-o", "out/", "--overwrite").status == 0

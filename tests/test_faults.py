@@ -140,11 +140,18 @@ def test_what_cannot_fit_fails_clearly_and_the_session_goes_on(new_session, quer
     assert_same(session, "SELECT 1")
 
 
-def test_a_wrong_estimate_is_corrected_by_splitting(new_session):
+def test_a_wrong_estimate_is_corrected_by_splitting_and_then_remembered(new_session):
     """Nothing tells the planner how long these strings are."""
     session = new_session(memory_limit="256MiB")
-    assert_same(session, "SELECT i % 500, md5(string_agg(repeat('x', i % 3 + length(i::VARCHAR) * 2000))[:9]) FROM range(30000) r(i) GROUP BY 1")  # fmt: skip
-    assert session.stats()["retries"] > 0
+    query = "SELECT i % 500, md5(string_agg(repeat('x', i % 3 + length(i::VARCHAR) * 2000))[:9]) FROM range({}) r(i) GROUP BY 1"  # fmt: skip
+    assert_same(session, query.format(30000))
+    first = session.stats()
+    assert first["retries"] > 0
+    assert 0 < first["out_of_memory_seconds"] < first["task_seconds"]
+    assert_same(session, query.format(30000))
+    assert (session.stats()["retries"], session.stats()["tasks"]) == (first["retries"], 2 * first["tasks"])
+    assert_same(session, query.format(30))
+    assert session.stats()["tasks"] == 2 * first["tasks"] + 1
 
 
 @pytest.mark.parametrize(

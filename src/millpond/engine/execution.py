@@ -65,7 +65,7 @@ class Execution:
         self, runtime: Runtime, database_files: ReadWriteLock, resume: Resume | None, confinement: Confinement | None
     ) -> None:
         self.runtime, self._database_files, self._resume = runtime, database_files, resume
-        self._query, self._confinement = runtime.new_id(), confinement
+        self.id, self._confinement = runtime.new_id(), confinement
         self.limits = confinement.limits if confinement else None
         #: The statement, for observers.
         self.text = ""
@@ -83,12 +83,12 @@ class Execution:
         self.end()
 
     def end(self) -> None:
-        self.runtime.end_query(self._query)
+        self.runtime.end_query(self.id)
 
     def cancel(self) -> None:
         """End it without waiting. Takes no lock, so that the garbage collector may call it."""
         self.is_cancelled = True
-        self.runtime.abandon_query(self._query)
+        self.runtime.abandon_query(self.id)
 
     def submit(
         self, job: Job, stage: Stage | None = None, wished: Wishes = _USUAL
@@ -141,7 +141,7 @@ class Execution:
             memory = limits.memory + _INTERPRETER_BYTES if limits.memory else config.share_of(limits.cpus)
         return Task(
             self.runtime.new_id(),
-            self._query,
+            self.id,
             stage and replace(stage, text=text),
             payload,
             limits.cpus if limits else wished.cpus or config.threads_per_worker,

@@ -185,13 +185,15 @@ class Query:
             (analysis, is_new), failure = self._analysis(self._plain), None
             sink.expect(analysis.plan.op)
             if self._runs_as_written(analysis, sink, goal, streams):
-                outcome = self._run_as_written(stages, analysis, sink, goal)
+                outcome = stages.recalled(analysis.plan.op, goal) or self._run_as_written(stages, analysis, sink, goal)
                 if isinstance(outcome, Result):
                     yield outcome
                     return
                 failure = outcome
             rows = resolver.analysed(self._plain, analysis if is_new else self._plain.analyse())
-            goal = stages.stricter(rows.partitions[0], goal, failure) if failure else goal
+            if failure:
+                goal, failed = stages.stricter(rows.partitions[0], goal, failure), goal
+                stages.remember(analysis.plan.op, failed, failure)
         items = ", ".join(f"{c} AS {identifier(name)}" for c, name in zip(rows.columns, rows.names, strict=True))
 
         def deliver(job: Job, piece: Op, piece_goal: Goal) -> Job:

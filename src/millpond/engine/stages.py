@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from millpond.engine.descriptions import describe_stage, reason_for, unsplit
 from millpond.engine.execution import Execution, Wishes, error_for
-from millpond.engine.resume import is_known, is_replayed
+from millpond.engine.resume import Kept, is_known, is_replayed
 from millpond.engine.state import State
 from millpond.events import FOR_PLANNER, Stage
 from millpond.plan.duck import dialect
@@ -158,6 +158,7 @@ class Stages(Context):
                 yield number, replace(outcome, part=piece.part)
                 continue
             retry, stricter = self._after(piece, outcome, target)
+            self.remember(piece.op, piece.goal, outcome)
             if self.calls_python(piece.op):
                 queue = deque(replace(p, goal=python.learned(p.goal, stricter), is_final=False) for p in queue)
             elif stricter.failures == 1 and not unsplit(piece.op):
@@ -183,6 +184,14 @@ class Stages(Context):
                 failure, self._config, stricter.operator, stricter.reason, stricter.predicted, self.execution.limits
             )
         return stricter
+
+    def remember(self, op: Op, goal: Goal, failure: Failure) -> None:
+        """For a piece that is to be tried in another way. A job has its journal for this."""
+        if is_known(op) and not (self.state.resume or self.calls_python(op) or failure.function):
+            self.state.shortfalls.note(op, goal, failure, self.execution.id)
+
+    def recalled(self, op: Op, goal: Goal) -> Failure | None:
+        return self.state.shortfalls.recall(op, goal, self.execution.id)
 
     def _after(self, piece: _Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
         if failure.exception is None:
@@ -242,6 +251,9 @@ class Stages(Context):
         self, piece: _Piece, stage: Stage, target: Target, remaining: int
     ) -> tuple[int, Future[Result | Failure]]:
         op, goal, needs = piece.op, piece.goal, Needs()
+        if failure := self.recalled(op, goal):
+            (known := Kept(None, is_replayed=True)).set_result(failure)
+            return 0, known
         job = target.deliver(sized(self.job(op, needs), op, goal), op, goal)
         # Persisted data outlives the statement, and so the tables that it was made from.
         repeatable = is_repeatable(op) and not (self.execution.is_kept and job.environment.databases)

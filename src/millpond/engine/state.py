@@ -19,6 +19,7 @@ from millpond.engine.locks import ReadWriteLock
 from millpond.engine.pipes import Pipes
 from millpond.engine.reading import Prepared, prepare
 from millpond.engine.resume import Resume
+from millpond.engine.shortfalls import Shortfalls
 from millpond.errors import QueryError
 from millpond.plan.calls import python_calls
 from millpond.plan.columns import fixed_width
@@ -83,6 +84,7 @@ class State:
         self.has_collations = False
         #: The latest analyses of queries without parameters, by their text.
         self.analyses = Recent(32)
+        self.shortfalls = Shortfalls()
         #: The Arrow files that views refer to.
         self.arrow_paths: set[str] = set()
 

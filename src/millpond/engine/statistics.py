@@ -30,6 +30,7 @@ class Statistics:
         self._latest: dict[int, MemorySampled] = {}
         self._unsplit: dict[tuple[str, str], None] = {}
         self._tasks = self._retries = self._peak = self._shuffled = 0
+        self._seconds = self._wasted_seconds = 0.0
 
     @property
     def used_bytes(self) -> int:
@@ -40,6 +41,9 @@ class Statistics:
         return sum(sample.spilled for sample in list(self._latest.values()))
 
     def observe(self, event: Event) -> None:
+        if isinstance(event, TaskEnded):
+            self._seconds += event.measured.seconds
+            self._wasted_seconds += event.measured.seconds if event.cause is Cause.MEMORY else 0
         match event:
             case StageUpdated(stage=stage):
                 self._began.setdefault(stage.id, event.time)
@@ -47,7 +51,7 @@ class Statistics:
             case TaskEnded(cause=None):
                 self._tasks += 1
                 self._shuffled += event.stored_bytes
-                if figures := self.stages.get(event.stage):
+                if (figures := self.stages.get(event.stage)) and not event.is_repeat:
                     figures.tasks += 1
                     figures.rows += event.rows
                     figures.seconds = round(event.time - self._began[event.stage], 3)
@@ -68,6 +72,8 @@ class Statistics:
             "shuffled_bytes": self._shuffled,
             "stages": [asdict(figures) for figures in list(self.stages.values())],
             "unsplit": [{"operator": operator, "reason": reason} for operator, reason in list(self._unsplit)],
+            "task_seconds": round(self._seconds, 3),
+            "out_of_memory_seconds": round(self._wasted_seconds, 3),
         }
 
     def _update(self, stage: Stage) -> None:
