@@ -2,6 +2,7 @@ PYTHON ?= python3
 SHARED ?= ../shared
 DATA ?= $(or $(TMPDIR),/var/tmp)/millpond-data
 BIN := $(CURDIR)/.venv/bin
+MISSED = touch $(DATA)/missed
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test lint test-root test-cluster test-deploy test-install test-vm test-shared test-generated bench
@@ -48,20 +49,22 @@ test-shared: .venv/dev $(DATA)/tpch0.1
 test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator --count 20000
 
+# A missed target does not stop the run, but fails it at the end.
 bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch10
-	rm -f $(DATA)/squeeze.jsonl
-	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg
-	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01
-	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.05
-	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 1.5
-	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10
-	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10
-	$(BIN)/python benchmarks/simulation.py
-	$(BIN)/python benchmarks/files.py $(SHARED)/tools/capped
-	$(BIN)/python benchmarks/persist.py
-	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders
-	$(BIN)/python benchmarks/dashboard.py
-	$(BIN)/python benchmarks/gray_sort.py $(SHARED)/tools/capped
+	rm -f $(DATA)/squeeze.jsonl $(DATA)/missed
+	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg || $(MISSED)
+	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01 || $(MISSED)
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.05 || $(MISSED)
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 1.5 || $(MISSED)
+	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10 || $(MISSED)
+	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10 || $(MISSED)
+	$(BIN)/python benchmarks/simulation.py || $(MISSED)
+	$(BIN)/python benchmarks/files.py $(SHARED)/tools/capped || $(MISSED)
+	$(BIN)/python benchmarks/persist.py || $(MISSED)
+	$(BIN)/python benchmarks/functions.py $(DATA)/tpch10/orders || $(MISSED)
+	$(BIN)/python benchmarks/dashboard.py || $(MISSED)
+	$(BIN)/python benchmarks/gray_sort.py $(SHARED)/tools/capped || $(MISSED)
+	! test -e $(DATA)/missed
 
 $(DATA)/tpch%: | .venv/dev
 	rm -rf $@.partial

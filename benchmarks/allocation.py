@@ -2,9 +2,10 @@
 
 import argparse
 import itertools
-import json
-import subprocess
 import sys
+from pathlib import Path
+
+from common import watched
 
 GREEDY = [
     "SELECT max(length(repeat('x', 300000000 + i))) FROM range(100000) r(i)",
@@ -14,21 +15,18 @@ GREEDY = [
 ]
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("capped", help="the watchdog: capped --memory SIZE -- COMMAND, reporting JSON on its last line")
+parser.add_argument("capped", type=Path, help="the watchdog")
 parser.add_argument("--memory", default="512MiB")
 parser.add_argument("--runs", type=int, default=20)
 arguments = parser.parse_args()
 
 held, peak = 0, 0
 for query in itertools.islice(itertools.cycle(GREEDY), arguments.runs):
-    command = [sys.executable, "-m", "millpond", "sql", query, "--memory", arguments.memory]
-    capped = [arguments.capped, "--memory", arguments.memory, "--", *command]
-    *said, last = subprocess.run(capped, capture_output=True, text=True, check=False).stderr.splitlines()
-    report = json.loads(last)
+    report = watched(arguments.capped, arguments.memory, "-m", "millpond", "sql", query, "--memory", arguments.memory)
     is_held = report["outcome"] in ("ok", "failed") and not report["orphans"]
-    is_held &= report["outcome"] == "ok" or "out of memory" in said[-1]
+    is_held &= report["outcome"] == "ok" or "out of memory" in report.get("error", "")
     held, peak = held + is_held, max(peak, report["peak_mib"])
     if not is_held:
-        print(query, report, *said[-1:])
+        print(query, report)
 print(f"{held} of {arguments.runs} stayed under {arguments.memory}; highest peak {peak} MiB")
 sys.exit(held < arguments.runs)

@@ -1,8 +1,34 @@
 """What the benchmarks share."""
 
+import json
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+#: What DuckDB gives itself of a container's limit.
+DUCKDB_SHARE = 0.8
+_DUCKDB = """
+import duckdb, sys
+connection = duckdb.connect(config={"memory_limit": sys.argv[1], "temp_directory": "spill"})
+connection.execute(f"SET enable_progress_bar = false; {sys.argv[2]}").fetchall()
+"""
+
+
+def on_duckdb(memory: str, script: str) -> list[str]:
+    """Python's arguments for running the script on DuckDB alone."""
+    return ["-c", _DUCKDB, memory, script]
+
+
+def watched(capped: Path, memory: str, *python: object, folder: str | None = None, most: int = 3000) -> dict[str, Any]:
+    """Run Python under the watchdog. Its report has `outcome`, `seconds`, `peak_mib`, `orphans` and perhaps `error`."""
+    command = [capped.resolve(), "--memory", memory, "--seconds", most, "--", sys.executable, *python]
+    done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    *said, last = done.stderr.strip().splitlines()
+    report: dict[str, Any] = json.loads(last)
+    return report | ({"error": "\n".join(said)[-1000:]} if report["outcome"] == "failed" else {})
 
 
 def views(tables: Path) -> str:

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import json
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 import duckdb
 import pyarrow.parquet as pq
 
-from common import verdict
+from common import DUCKDB_SHARE, on_duckdb, verdict, watched
 
 MEBIBYTES = 512
 ROWS = """
@@ -20,11 +19,6 @@ SELECT i AS id, hash(i) % 100 AS shop, DATE '2020-01-01' + (i % 1500)::INT AS da
 FROM range({}) r(i)
 """
 QUERY = "SELECT shop, count(*), max(amount), max(day), min(note) FROM '{}' GROUP BY shop ORDER BY shop"
-DUCKDB = f"""
-import duckdb, sys
-connection = duckdb.connect(config={{"memory_limit": "{int(MEBIBYTES * 0.8)}MiB"}})
-connection.execute("SET enable_progress_bar = false; COPY (" + sys.argv[1] + ") TO 'duckdb.csv'")
-"""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("capped", type=Path, help="the watchdog")
@@ -51,10 +45,9 @@ def large_csv(folder: Path, tenths: int) -> str:
 
 
 def timed(folder: Path, *command: str, mebibytes: int = MEBIBYTES) -> float | None:
-    watched = [str(arguments.capped.resolve()), "--memory", f"{mebibytes}MiB", "--", sys.executable, *command]
-    done = subprocess.run(watched, cwd=folder, capture_output=True, text=True)
-    print(f"  {'millpond' if '-m' in command else 'duckdb'}: {(last := done.stderr.splitlines()[-1])}", flush=True)
-    return json.loads(last)["seconds"] if done.returncode == 0 else None
+    report = watched(arguments.capped, f"{mebibytes}MiB", *command, folder=str(folder))
+    print(f"  {'millpond' if '-m' in command else 'duckdb'}: {report}", flush=True)
+    return report["seconds"] if report["outcome"] == "ok" else None
 
 
 met = []
@@ -66,7 +59,8 @@ for make in (small_files, large_csv):
             subprocess.run(["sync"], check=True)
             print(f"{make.__name__}, {tenths}0%")
             # Where DuckDB alone passes the limit, it is timed with more.
-            theirs = timed(folder, "-c", DUCKDB, query) or timed(folder, "-c", DUCKDB, query, mebibytes=16384)
+            peer = on_duckdb(f"{int(MEBIBYTES * DUCKDB_SHARE)}MiB", f"COPY ({query}) TO 'duckdb.csv'")
+            theirs = timed(folder, *peer) or timed(folder, *peer, mebibytes=16384)
             options = "--memory", f"{MEBIBYTES}MiB", "-o", "millpond.csv"
             ours[tenths] = timed(folder, "-m", "millpond", "sql", query, *options)
             assert (folder / "millpond.csv").read_text() == (folder / "duckdb.csv").read_text()

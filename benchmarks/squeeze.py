@@ -8,23 +8,13 @@ import argparse
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from squeeze_report import ENGINES, load, report
 
-from common import views
-
-DUCKDB = """
-import duckdb, sys
-connection = duckdb.connect(config={"memory_limit": sys.argv[1], "temp_directory": "spill"})
-connection.execute(f"SET enable_progress_bar = false; SET preserve_insertion_order = {sys.argv[2]}")
-connection.execute(sys.argv[3]).fetchall()
-"""
-# What DuckDB gives itself of a container's limit.
-DUCKDB_SHARE = 0.8
+from common import DUCKDB_SHARE, on_duckdb, views, watched
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("shared", type=Path, help="the folder with workloads/squeeze and tools")
@@ -32,7 +22,7 @@ parser.add_argument("tables", type=Path)
 parser.add_argument("results", type=Path, help="JSON, one line for each run")
 parser.add_argument("--jobs", nargs="+", default=[""], metavar="PREFIX", help="such as 01 08; by default all")
 parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
-parser.add_argument("--seconds", type=int, default=400, help="after which a job counts as not finished")
+parser.add_argument("--seconds", type=int, default=240, help="after which a job counts as not finished")
 parser.add_argument("--again", action="store_true", help="also run what already has a result")
 parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
 arguments = parser.parse_args()
@@ -47,7 +37,9 @@ def command(engine: str, job: Path) -> list[object]:
     if program == "duckdb":
         is_ordered = bool(re.search(r"(?m)^-- ordered$", text))
         script = f"{views(tables)} COPY (\n{text}\n) TO 'out.parquet' (COMPRESSION snappy)"
-        return ["-c", DUCKDB, f"{int(mebibytes * DUCKDB_SHARE)}MiB", is_ordered, script]
+        return [
+            *on_duckdb(f"{int(mebibytes * DUCKDB_SHARE)}MiB", f"SET preserve_insertion_order = {is_ordered}; {script}")
+        ]
     peer = shared / "tools" / "peers" / f"{program}_jobs.py"
     wrapper = [Path(__file__).resolve().with_name("snappy_polars.py")] if program == "polars" else []
     return [*wrapper, peer, int(job.stem.partition("_")[0]), tables, mebibytes, "out"]
@@ -57,17 +49,13 @@ def measure(engine: str, job: Path) -> dict[str, object]:
     for path in tables.rglob("*.parquet"):  # no engine should pay for a cold page cache, or for another's writes
         path.read_bytes()
     os.sync()
-    limits = "--memory", f"{ENGINES[engine].mebibytes}MiB", "--seconds", arguments.seconds
-    watched = [shared / "tools" / "capped", *limits, "--", sys.executable, *command(engine, job)]
+    capped, memory = shared / "tools" / "capped", f"{ENGINES[engine].mebibytes}MiB"
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(list(map(str, watched)), cwd=folder, capture_output=True, text=True)
-        *said, last = done.stderr.strip().splitlines()
-        result = {"job": job.stem, "engine": engine, **json.loads(last)}
-        if result["outcome"] == "failed":
-            result["error"] = "\n".join(said)[-300:]
+        result = {"job": job.stem, "engine": engine}
+        result |= watched(capped, memory, *command(engine, job), folder=folder, most=arguments.seconds)
         if result["outcome"] == "ok" and (stats := Path(folder, "stats.json")).exists():
             figures = json.loads(stats.read_text())
-            result |= {name: figures[name] for name in ("retries", "spilled_bytes")}
+            result |= {name: figures[name] for name in ("retries", "task_seconds", "out_of_memory_seconds")}
     return result
 
 

@@ -109,10 +109,9 @@ def verdicts(results: Results, engines: list[str]) -> list[bool]:
             met += [verdict("worst job against DuckDB", max(each), 1.1)] if engine == "duckdb" else []
         if ENGINES[engine].program not in ("millpond", "duckdb"):
             met.append(verdict(f"jobs that {title} finishes", done, len(ours) - 1))
-    if runs := [run for by in results.values() for run in by.values() if "retries" in run]:
-        # An upper bound: all of a job's time counts if one of its attempts failed.
-        share = sum(run["seconds"] for run in runs if run["retries"]) / sum(run["seconds"] for run in runs)
-        met.append(verdict("time in jobs with an attempt that ran out of memory", 100 * share, 5, "%"))
+    if runs := [run for by in results.values() for run in by.values() if "task_seconds" in run]:
+        share = sum(run["out_of_memory_seconds"] for run in runs) / sum(run["task_seconds"] for run in runs)
+        met.append(verdict("time in attempts that ran out of memory", 100 * share, 5, "%"))
     return met
 
 
