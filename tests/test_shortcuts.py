@@ -43,6 +43,11 @@ CASES = [
     ("best_rows", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
     (None, "SELECT id, rank() OVER (ORDER BY k, (hash(id) >> 1)::BIGINT) FROM t"),
     ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
+    ("quantile_bands", "SELECT s, median(id), quantile_disc(wide, [0, 0.3, 1]), quantile_cont(m, 0.77), mad(m), sum(k) FROM t GROUP BY s"),
+    ("quantile_bands", "SELECT few, median(f), median(moment) FILTER (few > 5), quantile_cont(k, [0.5, 0.51]) FROM t GROUP BY few"),
+    ("quantile_bands", "SELECT percentile_disc(0.3) WITHIN GROUP (ORDER BY id DESC), percentile_cont(0) WITHIN GROUP (ORDER BY m DESC) FROM t"),
+    ("quantile_bands", "SELECT median(id), quantile_disc(s, [0.2, 0.4]) FROM t WHERE md5(wide) < '0'"),
+    ("quantile_bands", "SELECT id = 26000, median(CASE WHEN id % 9000 > 4100 THEN id ELSE -id END) FROM t GROUP BY 1"),
     ("join_filters", f"FROM (SELECT id, median(m) FROM t GROUP BY id) a JOIN {FEW} b ON a.id = b.k"),
     ("join_filters", f"FROM {FEW} b LEFT JOIN (SELECT k, s, list(id ORDER BY id) FROM t GROUP BY ALL) a ON a.k IS NOT DISTINCT FROM b.k"),
     ("join_filters", f"FROM {FEW} b ANTI JOIN (SELECT k, lag(f) OVER (PARTITION BY k ORDER BY id) AS l FROM t) a ON a.k = b.k AND a.l > b.id"),
@@ -128,3 +133,21 @@ def test_dates_whose_texts_are_out_of_order_give_no_ranges(new_session):
     make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
     groups = "SELECT day, list(s) AS l FROM 't.parquet' GROUP BY day"
     assert_same(new_session(memory_limit="220MiB"), f"SELECT count(*), sum(hash(day, l)) FROM ({groups})")
+
+
+@pytest.mark.parametrize(
+    ("value", "passes"),
+    [("hash(i) % 1000000", 1), ("i", 2), ("CASE WHEN i % 20000 < 5000 THEN i ELSE -i END", 2)],
+    ids=["at random", "in order", "unlike the sample"],
+)
+def test_quantiles_of_groups_larger_than_the_limit(new_session, value, passes):
+    make(f"COPY (SELECT i % 2 AS k, {value} AS v FROM range(6000000) r(i)) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
+    session = new_session(memory_limit="220MiB")
+    assert_same(session, "SELECT k, quantile_cont(v::DOUBLE, [0.31, 0.5]) FROM 't.parquet' GROUP BY k")
+    assert 1 <= sum(stage["label"] == "Window (sum)" for stage in session.stats()["stages"]) <= passes
+    assert session.stats()["retries"] == 0
+
+
+def test_zero_from_the_top_is_the_greatest(split, folder):
+    calls = "percentile_cont(0) WITHIN GROUP (ORDER BY id DESC), quantile_disc(id, [0, -0.3])"
+    assert_same(split, over(folder, f"SELECT {calls} FROM t"))

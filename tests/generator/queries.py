@@ -148,7 +148,7 @@ class _Generator:
                 f"mad({self.of([*_NUMBERS, '{t}.d'])})",
                 f"quantile_disc({value}, {fraction})",
                 f"quantile_cont({self.of([*_NUMBERS, '{t}.d'])}, {fraction})",
-                f"percentile_{self.pick(['cont', 'disc'])}(0.3) WITHIN GROUP (ORDER BY {number} DESC)",
+                f"percentile_{self.pick(['cont', 'disc'])}({fraction}) WITHIN GROUP (ORDER BY {number} DESC)",
                 f"entropy({value})",
                 f"histogram({self.of(['{t}.k', '{t}.s'])})",
                 f"max({number}, 2)",

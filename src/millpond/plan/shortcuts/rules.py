@@ -14,6 +14,7 @@ from millpond.plan.shortcuts import (
     narrow_window,
     numbered_cases,
     packed_order,
+    quantile_bands,
     rank_threshold,
     sorted_groups,
 )
@@ -24,7 +25,7 @@ from millpond.plan.split.rules import with_shared_stored
 #: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
 RULES = (
     *(best_rows, rank_threshold, narrow_window, packed_order),
-    *(numbered_cases, few_values, few_groups, sorted_groups),
+    *(numbered_cases, few_values, few_groups, quantile_bands, sorted_groups),
     *(join_filters, join_bounds),
 )
 

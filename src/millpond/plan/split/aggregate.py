@@ -14,6 +14,7 @@ from millpond.plan.operators import (
     Call,
     Join,
     JoinKey,
+    JoinKind,
     Limit,
     Op,
     Project,
@@ -28,7 +29,8 @@ from millpond.plan.split.context import Context
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.keyed import by_key, choose
 from millpond.plan.split.partial import TwoPhases
-from millpond.plan.split.quantiles import can_narrow, narrowed
+from millpond.plan.split.quantile_ranks import can_narrow
+from millpond.plan.split.quantiles import narrowed
 
 # With fewer groups than this, a hash of the key shares the work out too unevenly.
 _FEW_GROUPS = 1000
@@ -135,13 +137,14 @@ def _one_kind_at_a_time(context: Context, op: Aggregate, goal: Goal) -> Op:
     parts: list[Op] = [
         context.store(prune(Aggregate(rows, op.keys, calls), [*op.keys, *calls]), goal) for calls in kinds.values()
     ]
+    return select(reduce(lambda left, right: by_group(left, right, op.keys), parts), op.columns)
 
-    def joined(left: Op, right: Op) -> Op:
-        names = {key: fresh() for key in op.keys}
-        right = Project(right, {names.get(name, name): column(name) for name in right.columns})
-        return Join(left, right, "inner", tuple(JoinKey(key, name, NULL_SAFE) for key, name in names.items()))
 
-    return select(reduce(joined, parts), op.columns)
+def by_group(left: Op, right: Op, keys: tuple[str, ...], kind: JoinKind = "inner") -> Op:
+    """The join of two plans that have grouping keys of the same names."""
+    names = {key: fresh() for key in keys}
+    right = Project(right, {names.get(name, name): column(name) for name in right.columns})
+    return Join(left, right, kind, tuple(JoinKey(key, name, NULL_SAFE) for key, name in names.items()))
 
 
 def _one_kind(context: Context, op: Aggregate, goal: Goal) -> Op:

@@ -5,11 +5,9 @@ which two the rank lies. A second pass keeps just those rows, and a sort with an
 splits like any other, should the sample have misled. A value that repeats lands on a bound and needs no second pass.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from millpond.plan.expressions import Expr, Type, column, fresh, sql
+from millpond.plan.expressions import column, fresh, sql
 from millpond.plan.operators import (
     Aggregate,
     Call,
@@ -30,21 +28,13 @@ from millpond.plan.operators import (
 from millpond.plan.shapes import shape
 from millpond.plan.split.context import Context, over_samples
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.quantile_ranks import Ranks
 from millpond.sqltext import literal
 
 _BLOCKS = 48
 # Distances from each wanted fraction at which bounds are set: close ones for a fair sample, far ones for a poor one.
 _MARGINS = (-0.06, -0.008, 0.008, 0.06)
 _MOST_BOUNDS = 24
-
-
-def can_narrow(function: str, value_type: Type) -> bool:
-    """Bounds travel as text, and `<` must order values as the aggregate does."""
-    name = value_type.name
-    if function == "mad":
-        return name in ("FLOAT", "DOUBLE", "DATE", "TIMESTAMP") or name.startswith("DECIMAL")
-    is_plain = not name.endswith(("]", ")")) or name.startswith("DECIMAL")
-    return is_plain and not value_type.collated_null and name not in ("VARIANT", "BIT", "TIME WITH TIME ZONE", "JSON")
 
 
 def narrowed(context: Context, op: Aggregate, goal: Goal) -> Op:
@@ -55,49 +45,12 @@ def narrowed(context: Context, op: Aggregate, goal: Goal) -> Op:
     rows = select(where(rows, f"{value} IS NOT NULL", 1), [value])
     if first.function == "mad":
         return _mad(context, op, rows, goal)
-    fractions = {name: _fractions(context, c, goal) for name, c in op.calls.items()}
-    ranking = _Ranking(context, rows, [q for qs, _ in fractions.values() for q in qs], goal)
+    ranks = Ranks(context, op, goal)
+    ranking = _Ranking(context, rows, ranks.marks, goal)
     if not ranking.count:
         return context.store(op.with_inputs(where(op.child, "false", 0)), goal.for_question())
-    picks = {
-        name: [_pick(op.calls[name].function, q, ranking.count) for q in qs] for name, (qs, _) in fractions.items()
-    }
-    found = ranking.values({rank for each in picks.values() for pick in each for rank in pick.ranks})
-    calls, flags, results = {}, {}, {}
-    for name, each in picks.items():
-        names = []
-        for pick in each:
-            flags[flag := fresh()] = sql(f"{ranking.rank} IN ({', '.join(map(str, pick.ranks))})")
-            calls[result := fresh()] = Call(op.calls[name].function, (column(value), *pick.args), filter=flag)
-            names.append(result)
-        results[name] = sql(f"[{', '.join(names)}]" if fractions[name][1] else names[0])
-    return context.store(Project(Aggregate(extend(found, flags), (), calls), results), goal.for_question())
-
-
-@dataclass(frozen=True)
-class _Pick:
-    """DuckDB's own function, given only the one or two values that matter, interpolates and rounds as it would."""
-
-    ranks: tuple[int, ...]
-    args: tuple[Expr, ...]
-
-
-def _pick(function: str, fraction: float, count: int) -> _Pick:
-    descending, q = fraction < 0, abs(fraction)
-    exact = (count - 1) * q
-    ranks, weight = {math.floor(exact), math.ceil(exact)}, exact - math.floor(exact)
-    if function == "quantile_disc":
-        ranks, weight = {max(1, count - math.floor(count - count * q)) - 1}, 0
-    args = () if function == "median" else (sql(f"'{-weight if descending else weight!r}'::DOUBLE"),)
-    return _Pick(tuple(count - 1 - rank if descending else rank for rank in ranks), args)
-
-
-def _fractions(context: Context, quantile: Call, goal: Goal) -> tuple[list[float], bool]:
-    """The call's fractions, and whether it returns a list. A negative one counts from the top."""
-    if len(quantile.args) == 1:
-        return [0.5], False
-    ((given,),) = context.rows(Project(one_row(), {fresh(): quantile.args[1]}), goal)
-    return ([float(q) for q in given], True) if isinstance(given, list | tuple) else ([float(given)], False)
+    row, (answers,) = ranks.answers(ranking.values(ranks.among(ranking.count)), ranking.rank, {"true": ranking.count})
+    return context.store(Project(row, {name: sql(answer) for name, answer in answers.items()}), goal.for_question())
 
 
 class _Ranking:
@@ -114,7 +67,7 @@ class _Ranking:
         self.count = self._ends[-1]
 
     def _sample_bounds(self, fractions: Sequence[float]) -> list[str]:
-        marks = sorted({min(1, max(0, (1 + q if q < 0 else q) + m)) for q in fractions or [0.5] for m in _MARGINS})
+        marks = sorted({min(1, max(0, q + m)) for q in fractions or [0.5] for m in _MARGINS})
         marks = marks[:: -(-len(marks) // _MOST_BOUNDS)]
         size = self._goal.sample_rows(_BLOCKS, shape(self._rows).width())
         blocks, _ = over_samples(self._rows, self._rows.columns, _BLOCKS, size)
@@ -124,9 +77,9 @@ class _Ranking:
         value_type = self._context.types(self._rows)[self._value]
         return [value_type.cast(literal(text)) for text in dict.fromkeys(texts or ())]
 
-    def values(self, ranks: set[int]) -> Op:
+    def values(self, ranks: Sequence[int]) -> Op:
         """The values with these ranks, each beside its rank."""
-        regions = {rank: next(n for n, end in enumerate(self._ends) if rank < end) for rank in sorted(ranks)}
+        regions = {rank: next(n for n, end in enumerate(self._ends) if rank < end) for rank in ranks}
         between = sorted({region for region in regions.values() if region % 2 == 0})
         share = sum(self._size(region) for region in between) / max(1, shape(self._rows).rows)
         wanted = where(self._rows, " OR ".join(f"({self._test(region)})" for region in between), share)
