@@ -151,3 +151,14 @@ def test_quantiles_of_groups_larger_than_the_limit(new_session, value, passes):
 def test_zero_from_the_top_is_the_greatest(split, folder):
     calls = "percentile_cont(0) WITHIN GROUP (ORDER BY id DESC), quantile_disc(id, [0, -0.3])"
     assert_same(split, over(folder, f"SELECT {calls} FROM t"))
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_taken"),
+    [("ORDER BY m DESC, k, id", True), ("WHERE md5(s) < '0' ORDER BY m", True), ("ORDER BY m, id LIMIT 9", False)],
+)
+def test_a_sort_restores_what_it_sent_in_smaller_types(whole, folder, rest, is_taken):
+    columns = "id, k, few, s, s AS again, m, -k::BIGINT * 36 AS edge, m::DECIMAL(30, 2) AS long, day"
+    with every_shortcut() as taken:
+        assert_same(whole, f"{over(folder, f'SELECT {columns} FROM t')} {rest}", ordered=True)
+    assert taken == ["compact_rows"] * is_taken

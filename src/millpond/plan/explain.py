@@ -54,7 +54,7 @@ class _Explainer:
             state = self._own[op].state if op in self._own else 0
             facts = [f"~{shape(op).rows:,.0f} rows", *([f"holds {format_size(state)}"] if state >= 1024 else [])]
             facts += [f"unsplit: {op.reason}"] if isinstance(op, Opaque) else [f"split {way}"] if way else []
-            facts += [f"shortcut: {name}"] if (name := shortcut_for(op, self._goal)) else []
+            facts += [f"shortcut: {name}"] if op in self._own and (name := shortcut_for(op, self._goal)) else []
             lines.append(f"{'  ' * depth}{op.label}  ({', '.join(facts)})")
             depth += 1
         for child in op.inputs:

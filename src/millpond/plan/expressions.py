@@ -62,6 +62,10 @@ def integer(value: int) -> Expr:
     return Expr("constant", (), str(value), lambda: str(value))
 
 
+def cast(value: Expr, type_name: str) -> Expr:
+    return Expr("cast", (value,), type_name, lambda: f"CAST({value.sql} AS {type_name})", value.is_volatile)
+
+
 def sql(text: str, op: str = "sql") -> Expr:
     """An expression that the planner wrote itself. `op` names a function whose result it resembles in size."""
     return Expr(op, tuple(map(column, dict.fromkeys(_NAME.findall(text)))), "", lambda: f"({text})")

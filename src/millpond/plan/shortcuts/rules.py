@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from millpond.plan.operators import ROW_WISE, Aggregate, Op, Opaque, Shared, Union
+from millpond.plan.memory import needs
+from millpond.plan.operators import ROW_WISE, Aggregate, Limit, Op, Opaque, Shared, Sort, Union
 from millpond.plan.prune import prune
 from millpond.plan.shortcuts import (
     best_rows,
+    compact_rows,
     few_groups,
     few_values,
     join_bounds,
@@ -26,7 +28,7 @@ from millpond.plan.split.rules import with_shared_stored
 RULES = (
     *(best_rows, rank_threshold, narrow_window, packed_order),
     *(numbered_cases, few_values, few_groups, quantile_bands, sorted_groups),
-    *(join_filters, join_bounds),
+    *(join_filters, join_bounds, compact_rows),
 )
 
 
@@ -36,7 +38,7 @@ def shortcut_for(op: Op, goal: Goal) -> str | None:
 
 
 def has_shortcut(op: Op, goal: Goal) -> bool:
-    return any(shortcut_for(below, goal) for below in op.walk())
+    return any(shortcut_for(below, goal) for below, _ in needs(op))
 
 
 def with_shortcuts(context: Context, op: Op, goal: Goal) -> Op:
@@ -62,6 +64,8 @@ def _taken(context: Context, op: Op, goal: Goal, settle: Callable[[Op], Op]) -> 
                 return settle(new)
             op = new
     below = settle if isinstance(op, ROW_WISE) else lambda pieces: context.store(pieces, goal)
+    if isinstance(op, Limit) and isinstance(op.child, Sort):  # one pattern too, which holds few rows
+        return op.with_inputs(op.child.with_inputs(_taken(context, op.child.child, goal, below)))
     return op.with_inputs(*(_taken(context, child, goal, below) for child in op.inputs)) if op.inputs else op
 
 

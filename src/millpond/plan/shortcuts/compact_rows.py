@@ -1,0 +1,79 @@
+"""A sort that must be shuffled: send each column in the smallest type that holds its values, and restore it after.
+
+Before: Sort(t, k). After: Project(Sort(Project(t, k, n::INTEGER, the number of s), k), k, n::BIGINT, s by its number).
+DuckDB does the like when it sorts a file, but has no statistics of stored rows.
+"""
+
+import re
+
+from millpond.plan.columns import fixed_width
+from millpond.plan.expressions import cast, column, fresh, sql
+from millpond.plan.memory import own_need
+from millpond.plan.operators import Aggregate, Op, Project, Sort, call
+from millpond.plan.prune import prune
+from millpond.plan.repeatable import is_cheap
+from millpond.plan.shapes import shape
+from millpond.plan.shortcuts.value_bits import source_of, values_of
+from millpond.plan.split.clustering import KeyRanges
+from millpond.plan.split.context import Context
+from millpond.plan.split.goal import Goal
+
+NAME = "columns sent in their smallest types"
+# Measuring the columns pays for a sort of this many budgets, whose rows lose this share of their width.
+_LEAST_BUDGETS, _LEAST_SAVING = 4, 0.25
+_MOST_VALUES = 60
+
+
+def applies(op: Op, goal: Goal) -> bool:
+    if not isinstance(op, Sort) or goal.holds(own_need(op).state, _LEAST_BUDGETS) or not is_cheap(op.child):
+        return False
+    return sum(_savings(op).values()) >= _LEAST_SAVING * shape(op).width()
+
+
+def rewritten(context: Context, op: Sort, goal: Goal) -> Op | None:
+    rows, first, types = op.child, op.keys[0].column, context.types(op.child)
+    if KeyRanges(rows, first, 4).prunes(rows, first):  # nothing will be shuffled
+        return None
+    sent, restored = {name: column(name) for name in op.columns}, {name: column(name) for name in op.columns}
+    numbers = [name for name in _savings(op) if types[name].name != "VARCHAR"]
+    for name, size in _magnitudes(context, rows, numbers, goal).items():
+        if smaller := _smaller(types[name].name, size):
+            sent[small := fresh()] = cast(sent.pop(name), smaller)
+            restored[name] = cast(column(small), types[name].name)
+    for name in (name for name in _savings(op) if name not in numbers):
+        source = source_of(rows, name, _MOST_VALUES)
+        if source and (values := values_of(context, source, types[name], _MOST_VALUES, goal)):
+            listed = f"[{', '.join(values)}]::VARCHAR[]"
+            sent[small := fresh()] = cast(sql(f"list_position({listed}, {sent.pop(name).sql})"), "TINYINT")
+            restored[name] = cast(sql(f"({listed})[{small}]"), "VARCHAR")
+    return Project(op.with_inputs(Project(rows, sent)), restored) if set(sent) != set(restored) else None
+
+
+def _savings(op: Sort) -> dict[str, float]:
+    """The bytes that statistics promise for each column that could be smaller."""
+    savings = {}
+    for name, values in shape(op).columns.items():
+        if values.type == "VARCHAR" and source_of(op.child, name, _MOST_VALUES):
+            savings[name] = values.width - 1
+        elif values.low is not None and values.high is not None:
+            smaller = _smaller(values.type, max(-values.low, values.high))
+            savings |= {name: values.width - (fixed_width(smaller) or 0)} if smaller else {}
+    return {name: saving for name, saving in savings.items() if all(key.column != name for key in op.keys)}
+
+
+def _magnitudes(context: Context, rows: Op, names: list[str], goal: Goal) -> dict[str, float]:
+    ends = {fresh(): call(end, name) for name in names for end in ("min", "max")}
+    sizes = Project(Aggregate(rows, (), ends), {end: sql(f"coalesce(abs({end}::DOUBLE), 0)") for end in ends})
+    (found,) = context.rows(prune(sizes, sizes.columns), goal) if names else [()]
+    return dict(zip(names, map(max, found[::2], found[1::2]), strict=True))
+
+
+def _smaller(type_name: str, size: float) -> str | None:
+    """The smallest type with room for values of this size, if it is smaller."""
+    options: dict[str, float] = {}
+    if decimal := re.fullmatch(r"DECIMAL\(\d+, ?(\d)\)", type_name):
+        options = {f"DECIMAL({n},{decimal[1]})": 0.99 * 10 ** (n - int(decimal[1])) for n in (9, 18)}
+    elif type_name in ("INTEGER", "BIGINT", "HUGEINT"):
+        options = {"TINYINT": 1 << 7, "SMALLINT": 1 << 15, "INTEGER": 1 << 31, "BIGINT": 1 << 62}
+    best = next((name for name, room in options.items() if size < room), type_name)
+    return best if (fixed_width(best) or 0) < (fixed_width(type_name) or 0) else None
