@@ -16,11 +16,12 @@ from millpond.engine.descriptions import describe_stage
 from millpond.engine.execution import Confinement, DataLost, Execution, error_for
 from millpond.engine.parameters import parameters_for
 from millpond.engine.partitions import Shuffled
+from millpond.engine.pieces import Target, is_long_scan
 from millpond.engine.rehearsal import Rehearsal
 from millpond.engine.relations import Blocks, Relation, Schema, Step, unpinned
 from millpond.engine.resolver import Resolver, Rows
 from millpond.engine.sinks import RowsSink, Sink, TableSink
-from millpond.engine.stages import Stages, Target, is_long_scan, reads_catalog, sized
+from millpond.engine.stages import Stages, reads_catalog, sized
 from millpond.engine.state import State
 from millpond.errors import QueryError
 from millpond.events import Stage

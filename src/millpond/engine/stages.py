@@ -1,15 +1,15 @@
 """Running a plan stage by stage: split it, run the pieces, and split again whichever runs out of memory."""
 
-import math
 import re
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.descriptions import describe_stage, reason_for, unsplit
 from millpond.engine.execution import Execution, Wishes, error_for
+from millpond.engine.pieces import STREAM_FANOUT, Piece, Target, cut
 from millpond.engine.resume import Kept, is_known, is_replayed
 from millpond.engine.state import State
 from millpond.events import FOR_PLANNER, Stage
@@ -20,54 +20,19 @@ from millpond.plan.memory import plan_need
 from millpond.plan.operators import Op, Opaque, Scan
 from millpond.plan.prune import prune
 from millpond.plan.render import render
-from millpond.plan.repeatable import is_cheap, is_repeatable, pipeline_scan
+from millpond.plan.repeatable import is_repeatable
 from millpond.plan.shapes import shape
-from millpond.plan.shortcuts.rules import with_shortcuts
 from millpond.plan.sources.base import Needs, select_list
 from millpond.plan.sources.stored import NOTHING, Shard, Stored, wire_type
-from millpond.plan.split import lanes, python, rules
+from millpond.plan.split import python, rules
 from millpond.plan.split.context import Buckets, Context
-from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
+from millpond.plan.split.goal import Goal
 from millpond.plan.split.retry import Culprit, escalate
 from millpond.tasks import Cause, Failure, Job, Result, Row, ToRows, ToShard, ToTypes
 
-# Into how many pieces a large scan is cut, again and again, so that a consumer gets its first rows early.
-_STREAM_FANOUT = 16
-# A persisted piece is about this share of a task's memory, so that it can move to disk in small steps.
-_PERSISTED_SHARE = 1 / 8
-# A job's stage is cut into pieces that read about this much, so that a crash loses little.
-_RESUMABLE_BYTES, _MOST_RESUMABLE = 256 << 20, 64
-# On a cluster each thread of a task reads about this much, so that a node that joins finds work waiting.
-_CLUSTER_BYTES = 1 << 30
 # What DuckDB's messages quote of generated SQL, which the user never saw.
 _GENERATED = re.compile(r"\n\nLINE .*| when casting from source column (mp_|column)\d+", re.DOTALL)
 _BLOB_LIKE = re.compile(r"BLOB|BIT|BIGNUM|VARIANT|GEOMETRY")
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a stage's rows go."""
-
-    #: Turns a job that selects a piece's rows into one that delivers them.
-    deliver: Callable[[Job, Op, Goal], Job]
-    #: In words.
-    label: str
-    #: All rows must come from one task.
-    is_single: bool = False
-    #: A consumer is waiting for the first rows.
-    streams: bool = False
-    stores: bool = False
-    persists: bool = False
-    fills_table: bool = False
-
-
-@dataclass(frozen=True)
-class _Piece:
-    part: int
-    op: Op
-    goal: Goal
-    #: False while it may still have to be split for its goal.
-    is_final: bool = True
 
 
 class Stages(Context):
@@ -138,16 +103,16 @@ class Stages(Context):
         stage = Stage(self.execution.runtime.new_id(), "", 0, 0, (), reason_for(ops, goal), target.label, retry_of)
         stage = replace(stage, persists=target.persists)
         goal = replace(goal, siblings=len(ops))
-        queue = deque(_Piece(part, prune(op, op.columns), goal, is_final=False) for part, op in enumerate(ops))
+        queue = deque(Piece(part, prune(op, op.columns), goal, is_final=False) for part, op in enumerate(ops))
         del ops  # intermediate data goes as soon as the last piece that refers to it is done
-        flying: deque[tuple[_Piece, int, Future[Result | Failure]]] = deque()
+        flying: deque[tuple[Piece, int, Future[Result | Failure]]] = deque()
         finished = 0
         while queue or flying:
             while queue and len(flying) < self.window(
                 max(queue[0].goal.lanes, flying[-1][0].goal.lanes if flying else 1)
             ):
                 if not (piece := queue.popleft()).is_final:
-                    queue.extendleft(reversed(self._pieces(piece, target)))
+                    queue.extendleft(reversed(cut(self, self.state, piece, target)))
                 else:
                     count = finished + sum(not is_replayed(future) for *_, future in flying) + 1 + len(queue)
                     described = describe_stage(replace(stage, pieces=count), self, piece.op, piece.goal)
@@ -193,7 +158,7 @@ class Stages(Context):
     def recalled(self, op: Op, goal: Goal) -> Failure | None:
         return self.state.shortfalls.recall(op, goal, self.execution.id)
 
-    def _after(self, piece: _Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
+    def _after(self, piece: Piece, failure: Failure, target: Target) -> tuple[Op, Goal]:
         if failure.exception is None:
             failure = replace(failure, message=_GENERATED.sub("", failure.message))
         op, goal = piece.op, self.stricter(piece.op, piece.goal, failure)
@@ -204,39 +169,7 @@ class Stages(Context):
             return unpacked, replace(goal, batch_rows=None)
         if piece.goal.failures:
             raise error_for(failure, self._config, op.label, "its rows are too large to read")
-        return op, replace(goal, batch_rows=None, parts=_STREAM_FANOUT, forced=True)
-
-    def _pieces(self, whole: _Piece, target: Target) -> list[_Piece]:
-        goal = whole.goal
-        op = python.apart(self, rules.with_readable_scans(self, whole.op, goal.for_sql()), goal)
-        if self.calls_python(op):
-            pieces = python.divide(self, op, goal)
-        elif target.streams and is_long_scan(op, goal):
-            parts = self.divide(op, replace(goal.for_sql(), parts=_STREAM_FANOUT))
-            return [_Piece(whole.part, part, replace(goal, parts=1), is_final=len(parts) == 1) for part in parts]
-        else:
-            pieces = self._in_small_pieces(op, goal := goal.for_sql(), target)
-        # A job that resumes must give its tables the same rows in the same order.
-        is_unsteady = target.fills_table and self.state.resume and not is_cheap(pieces[0][0])
-        if (target.is_single and len(pieces) > 1) or is_unsteady:
-            stored = self.store_each([piece for piece, _ in pieces], goal)
-            pieces = [(stored, goal.for_sql())]
-        return [_Piece(whole.part, prune(piece, op.columns), piece_goal) for piece, piece_goal in pieces]
-
-    def _in_small_pieces(self, op: Op, goal: Goal, target: Target) -> list[tuple[Op, Goal]]:
-        op = with_shortcuts(self, op, goal)
-        cut = lanes.for_each_lane(op, goal) if target.stores and pipeline_scan(op) else goal
-        is_free = not (goal.forced or goal.is_wary)
-        if is_free and self.state.resume:
-            cut = replace(cut, parts=max(cut.parts, min(_MOST_RESUMABLE, int(scanned_bytes(op) // _RESUMABLE_BYTES))))
-        if self.execution.runtime.is_cluster and not (goal.forced or goal.failures):
-            rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
-            cut = replace(cut, parts=max(cut.parts, min(MOST_PIECES, goal.parts * rounds)))
-        pieces = self.divide(op, cut)
-        if is_free and target.persists and pipeline_scan(op):
-            count = min(MOST_PIECES, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
-            pieces = rules.sliced(op, count) if count > len(pieces) else pieces
-        return lanes.placed(pieces, goal)
+        return op, replace(goal, batch_rows=None, parts=STREAM_FANOUT, forced=True)
 
     def job(self, op: Op, needs: Needs) -> Job:
         sql = render(op, needs)
@@ -248,7 +181,7 @@ class Stages(Context):
         return job
 
     def _submit(
-        self, piece: _Piece, stage: Stage, target: Target, remaining: int
+        self, piece: Piece, stage: Stage, target: Target, remaining: int
     ) -> tuple[int, Future[Result | Failure]]:
         op, goal, needs = piece.op, piece.goal, Needs()
         if failure := self.recalled(op, goal):
@@ -283,7 +216,3 @@ def sized(job: Job, op: Op, goal: Goal) -> Job:
         most_threads=max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1))),
         frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and unsplit(op))),
     )
-
-
-def is_long_scan(op: Op, goal: Goal) -> bool:
-    return not goal.forced and pipeline_scan(op) is not None and replace(goal, parts=3).parts_for(op) > 2
