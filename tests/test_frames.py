@@ -41,6 +41,8 @@ def test_pandas_peculiarities(whole):
     given.loc[7, 0] = 0
     assert frame.take_all() == [{"id": 7, "0": 1.5, "kind": "a"}, {"id": 8, "0": None, "kind": None}]
     assert whole.from_pandas(pd.DataFrame({"v": np.arange(0)})).to_pandas().dtypes.to_dict() == {"v": np.int64}
+    twice = pd.DataFrame({"a": [1], "b": [2]}).set_index(["a", "b"], drop=False).drop(columns="a")
+    assert whole.from_pandas(twice).take_all() == [{"a": 1, "b": 2}]
     with pytest.raises(mp.QueryError, match="cannot be converted"):
         whole.from_pandas(pd.DataFrame({"mixed": [1, "a"]}))
 

@@ -43,11 +43,12 @@ class Importers(ABC):
         import pandas as pd
         import pyarrow as pa
 
+        from millpond.executor.conversions import with_named_index
+
         if not isinstance(frame, pd.DataFrame):
             raise QueryError(f"from_pandas takes a pandas DataFrame, not {type(frame).__name__}")
         count = partition_count(partitions)
-        has_index = any(level is not None and level not in frame.columns for level in frame.index.names)
-        plain = (frame.reset_index() if has_index else frame).rename(columns=str)
+        plain = with_named_index(frame).rename(columns=str)
 
         def batches(rows: range) -> Iterator[pa.RecordBatch]:
             for start in rows[::_CHUNK_ROWS]:

@@ -43,7 +43,7 @@ def _summary(folder: JobFolder) -> tuple[str, ...]:
     try:
         records = journal.read(folder).records
     except ConfigError as error:
-        return folder.name, "newer" if "newer" in str(error) else "unreadable", "", "", size, ""
+        return folder.name, "newer" if isinstance(error, journal.NewerFormat) else "unreadable", "", "", size, ""
     if not records:
         return folder.name, "interrupted", "", "0", size, ""
     tasks, epoch = len({r["key"] for r in records if r["type"] == "task"}), records[-1]["epoch"]

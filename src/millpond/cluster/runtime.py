@@ -132,12 +132,14 @@ class Runtime:
 
     def _end(self, reason: MillpondError) -> None:
         """Called once no worker acts for this session any more."""
-        self.scratch.close()
-        self._close_journal()
-        with self._lock:
-            self._closed = reason
-            for future in self._futures.values():
-                future.set_exception(reason)
+        try:
+            self.scratch.close()
+            self._close_journal()
+        finally:
+            with self._lock:
+                self._closed = reason
+                for future in self._futures.values():
+                    future.set_exception(reason)
 
     def _carry_out(self, instruction: Instruction) -> None:
         match instruction:

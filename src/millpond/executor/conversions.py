@@ -83,10 +83,15 @@ def _from_pandas(value: Any, name: str, hints: Hints) -> pa.Table:
     """A series with labels is a row, as `frame.sum()` is; any other is a column."""
     if value.ndim == 1 and len(value) and value.index.name is None and all(isinstance(k, str) for k in value.index):
         return _from_rows([value.to_dict()], name, hints)
-    frame = value if value.ndim == 2 else value.to_frame()
-    keeps_index = any(level is not None and level not in frame.columns for level in frame.index.names)
-    pairs = [(str(key), values) for key, values in (frame.reset_index() if keeps_index else frame).items()]
+    frame = with_named_index(value if value.ndim == 2 else value.to_frame())
+    pairs = [(str(key), values) for key, values in frame.items()]
     return pa.Table.from_arrays([_column(values, hints.get(key)) for key, values in pairs], [key for key, _ in pairs])
+
+
+def with_named_index(frame: Any) -> Any:
+    """An index that has a name becomes columns, but for those levels that are columns already."""
+    levels = {number: name for number, name in enumerate(frame.index.names) if name not in frame.columns}
+    return frame.reset_index(list(levels)) if any(name is not None for name in levels.values()) else frame
 
 
 def _is_column(value: Any) -> bool:

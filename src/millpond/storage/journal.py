@@ -37,6 +37,10 @@ class Contents:
     length: int
 
 
+class NewerFormat(ConfigError):
+    """A later release wrote the journal."""
+
+
 def read(folder: JobFolder | Path) -> Contents:
     """A line that is torn or damaged is passed over, which costs the work that it recorded and no more."""
     folder = job_folder_at(folder) if isinstance(folder, Path) else folder
@@ -47,7 +51,7 @@ def read(folder: JobFolder | Path) -> Contents:
     if header.get("format") != _FORMAT or not isinstance(header.get("version"), int):
         raise ConfigError(f"the job {folder.name} cannot be opened: the one in {folder} is not a journal of Millpond's")
     if header["version"] > VERSION:
-        raise ConfigError(
+        raise NewerFormat(
             f"the job {folder.name} was written by a newer Millpond: its journal has version {header['version']}, "
             f"and this one reads up to {VERSION}. Upgrade, or choose another job id"
         )
