@@ -53,7 +53,7 @@ def _status() -> int:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         print(f"millpond: {_safe(str(error))}", file=sys.stderr)
-        return _STATUSES.get(type(error), 1)
+        return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)
     except _Signalled as signalled:
         return signalled.status
     except BrokenPipeError:  # as in `millpond sql ... | head`
