@@ -12,7 +12,9 @@ from millpond.plan.functions import QUANTILES
 from millpond.plan.memory import own_need
 from millpond.plan.operators import (
     Aggregate,
+    Bound,
     Call,
+    Frame,
     Join,
     Op,
     Project,
@@ -36,6 +38,8 @@ NAME = "only values near each quantile kept"
 _MOST_GROUPS, _MOST_MARKS, _BLOCKS = 64, 9, 48
 # Added to four standard errors on each side: a little for a fair sample, and then enough for input in value order.
 _MARGINS = (0.002, 1.5 / _BLOCKS)
+_USUAL_ERROR = 0.01
+_SO_FAR = Frame("ROWS", Bound("unbounded"), Bound("current"))
 
 
 def applies(op: Op, goal: Goal) -> bool:
@@ -105,9 +109,16 @@ def _counted(context: Context, rows: Op, lists: Op, marks: list[float], margin: 
         value: sql(f"CASE WHEN {inside} THEN {value} END"),
     }
     zoned = extend(extend(by_group(rows, bands, tuple(keys), "left"), tests), zones)
-    share = min(1, len(marks) * 2 * (margin + 0.02))
-    counted = Aggregate(zoned, (*keys, zone, value), {fresh(): call("count_if", is_known)}, rows_per_group=1 / share)
-    return context.store(prune(counted, counted.columns), goal)
+    counted = Aggregate(
+        prune(zoned, [*keys, zone, value, is_known]),
+        (*keys, zone, value),
+        {fresh(): call("count_if", is_known)},
+        rows_per_group=1 / min(1, 2 * len(marks) * (margin + _USUAL_ERROR)),
+        is_partial=True,
+    )
+    # A value may be counted in several rows, so slices of the input need no merge.
+    sliced = replace(goal, parts=max(goal.parts, goal.count(counted, own_need(counted).state)))
+    return context.store_each([counted.with_inputs(part) for part in context.divide(counted.child, sliced)], goal)
 
 
 def _answers(context: Context, op: Aggregate, ranks: Ranks, counted: Scan, goal: Goal) -> Op | None:
@@ -119,7 +130,8 @@ def _answers(context: Context, op: Aggregate, ranks: Ranks, counted: Scan, goal:
     sizes = {f"{group} = {n}": int(size) for n, size in context.rows(prune(groups, [group, total]), goal) if size}
     wanted = " ".join(f"WHEN {test} THEN {ranks.among(size)}::BIGINT[]" for test, size in sizes.items())
     numbered = prune(by_group(counted, groups, op.keys), [group, zone, value, count])
-    running = Window(numbered, (group,), (SortKey(zone), SortKey(value)), {end: call("sum", count)})
+    so_far = replace(call("sum", count), frame=_SO_FAR)
+    running = Window(numbered, (group,), (SortKey(zone), SortKey(value)), {end: so_far})
     each = Unnest(running, {rank: sql(f"CASE {wanted} END" if sizes else "[]::BIGINT[]")})
     found = context.store(where(each, f"{rank} >= {end} - {count} AND {rank} < {end}", 0), goal)
     if context.rows(prune(where(found, f"{value} IS NULL"), [rank]), goal):
