@@ -162,3 +162,15 @@ def test_a_sort_restores_what_it_sent_in_smaller_types(whole, folder, rest, is_t
     with every_shortcut() as taken:
         assert_same(whole, f"{over(folder, f'SELECT {columns} FROM t')} {rest}", ordered=True)
     assert taken == ["compact_rows"] * is_taken
+
+
+def test_ranges_of_a_key_allow_for_a_filter_on_it(new_session):
+    rows = "SELECT i AS k, repeat(md5(i::VARCHAR), 3) AS s FROM range(2000000) r(i)"
+    make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
+    session = new_session(memory_limit="220MiB")
+    groups = "SELECT k, max(s) AS s FROM 't.parquet' WHERE k < 700000 GROUP BY k"
+    assert_same(session, f"SELECT count(*), sum(hash(k, s)) FROM ({groups})")
+    assert session.stats()["spilled_bytes"] < 100_000
+    joined = "'t.parquet' a LEFT JOIN (FROM 't.parquet' WHERE k > 1300000) b USING (k)"
+    assert_same(session, f"SELECT count(*), sum(hash(a.s, b.s)) FROM {joined}")
+    assert session.stats()["retries"] == 0

@@ -140,6 +140,16 @@ def selectivity(condition: Expr, columns: Mapping[str, Column]) -> float:
     return min(1.0, share)
 
 
+def bounds_in(condition: Expr, name: str, columns: Mapping[str, Column]) -> tuple[float, float]:
+    """Between which numbers the condition keeps a column; infinite where it sets no bound."""
+    narrowed = dict(columns)
+    for term in conjuncts(condition):
+        _term_selectivity(term, narrowed)
+    old, new = columns[name], narrowed[name]
+    low = -math.inf if new.low is None or new.low == old.low else new.low
+    return low, math.inf if new.high is None or new.high == old.high else new.high
+
+
 def _term_selectivity(term: Expr, columns: dict[str, Column]) -> float:
     match term.op, term.args:
         case "or", args:

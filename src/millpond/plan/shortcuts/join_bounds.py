@@ -6,9 +6,10 @@ Before: Join(t, u on k). After: Join(t WHERE k BETWEEN min(u.k) AND max(u.k), u 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from millpond.plan.columns import Column, as_number
-from millpond.plan.expressions import fresh, sql
+from millpond.plan.expressions import Expr, cast, column, fresh, sql
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Aggregate, Filter, Join, JoinKey, Op, Project, call, union, where
 from millpond.plan.prune import prune
@@ -41,10 +42,15 @@ def rewritten(context: Context, op: Join, goal: Goal) -> Op | None:
         if low is None or high is None:
             return in_place_of(op, replace(way, left=where(way.left, "false", 0)))
         if (kept := _share(known, as_number(low), as_number(high))) <= _MOST_KEPT:
-            cast = context.types(way.right)[key.right].cast
-            inside = where(way.left, f"{key.left} BETWEEN {cast(literal(low))} AND {cast(literal(high))}", kept)
-            return in_place_of(op, replace(way, left=inside))
+            inside = _between(key.left, low, high, context.types(way.right)[key.right].name)
+            return in_place_of(op, replace(way, left=Filter(way.left, inside, kept)))
     return None
+
+
+def _between(name: str, low: str, high: str, type_name: str) -> Expr:
+    """As a tree, so that a split by ranges of the key can see it."""
+    ends = [cast(Expr("constant", (), end, partial(literal, end)), type_name) for end in (low, high)]
+    return Expr("between", (column(name), *ends), "", lambda: f"{name} BETWEEN {ends[0].sql} AND {ends[1].sql}")
 
 
 def _candidates(op: Join) -> Iterator[tuple[Join, JoinKey]]:

@@ -1,9 +1,11 @@
 """Splitting by ranges of a key that the input is already ordered on, so that each piece reads only its row groups."""
 
 import bisect
+import math
 from collections.abc import Sequence
 
-from millpond.plan.operators import Op, Project, Scan
+from millpond.plan.columns import as_number, bounds_in
+from millpond.plan.operators import Filter, Op, Project, Scan
 from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Chunk, balanced_ranges
@@ -15,16 +17,26 @@ _MOST_READS = 1.5
 
 
 def chunks_of(op: Op, key: str) -> Sequence[Chunk]:
-    """The statistics of the scanned column that `key` merely passes on."""
+    """The statistics of the scanned column that `key` merely passes on, where filters on it keep any rows."""
     if not is_cheap(op):
         return []
+    low, high = -math.inf, math.inf
     while not isinstance(op, Scan):
+        if isinstance(op, Filter):
+            above, below = bounds_in(op.condition, key, shape(op).columns)
+            low, high = max(low, above), min(high, below)
         name = op.items[key].name if isinstance(op, Project) else key
         op = op.inputs[0]
         if name is None or name not in op.columns:
             return []
         key = name
-    return op.source.chunks(op.fields[key])
+    chunks = op.source.chunks(op.fields[key])
+    return chunks if math.isinf(low) and math.isinf(high) else [c for c in chunks if _overlaps(c, low, high)]
+
+
+def _overlaps(chunk: Chunk, low: float, high: float) -> bool:
+    first, last = as_number(str(chunk.low)), as_number(str(chunk.high))
+    return first is None or last is None or (first <= high and last >= low)
 
 
 class KeyRanges:
@@ -36,11 +48,15 @@ class KeyRanges:
         self._bounds = list(dict.fromkeys(chunks[run.start].low for run in runs))[1:]
         self.type_name = shape(op).columns[key].type
         self.partitioner = ByRange(tuple(f"CAST({literal(bound)} AS {self.type_name})" for bound in self._bounds))
+        self._chunks = chunks
+
+    def shares(self, op: Op, key: str) -> list[float]:
+        """Of the rows of `op` in each range. Without statistics of its own, it is taken to lie as the first does."""
         rows = [0.0] * self.partitioner.count
-        for chunk in chunks:
+        for chunk in chunks_of(op, key) if self.prunes(op, key) else self._chunks:
             for bucket in (touched := self._touched(chunk)):
                 rows[bucket] += chunk.rows / len(touched)
-        self.shares = [part / max(1, sum(rows)) for part in rows]
+        return [part / max(1, sum(rows)) for part in rows]
 
     def prunes(self, op: Op, key: str) -> bool:
         chunks = chunks_of(op, key)

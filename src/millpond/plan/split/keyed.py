@@ -34,8 +34,12 @@ def by_key(context: Context, op: Op, keys: Sequence[Keys], goal: Goal, alone: Ca
         for side, cut in zip(sides, chosen.cuts(), strict=True):
             if not ranges.prunes(cut.op, cut.keys[0]) and not prefers_rescan(cut.op, ranges.partitioner.count, goal):
                 side.shuffle(context, goal)
-        buckets = [range(n, n + 1) for n in range(ranges.partitioner.count)]
-        return context.divide_all(_pieces(chosen, sides, buckets, ranges.shares), goal.for_piece())
+        shares = zip(*(ranges.shares(cut.op, cut.keys[0]) for cut in chosen.cuts()), strict=True)
+        inputs = [
+            [side.take(range(n, n + 1), share) for side, share in zip(sides, each, strict=True)]
+            for n, each in enumerate(shares)
+        ]
+        return context.divide_all([oriented(chosen.over(each)) for each in inputs], goal.for_piece())
     return _by_hash(context, chosen, goal, alone)
 
 
