@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from millpond.sizes import MiB
+from millpond.storage.links import open_stored
 from millpond.storage.ranges import CALL_BYTES, SCHEME, Ranges, batched
 from millpond.tasks import FileStamp
 
@@ -76,7 +77,7 @@ class FileServer(flight.FlightServerBase):  # type: ignore[misc]
         yield json.dumps([files, os.listdir(self._root)]).encode()
 
     def _chunks(self, path: Path, ranges: Ranges) -> Iterator[pa.RecordBatch]:
-        with self._sending, _as_refusal(), path.open("rb", buffering=0) as file:
+        with self._sending, _as_refusal(), open_stored(path) as file:
             size = os.fstat(file.fileno()).st_size
             for group in batched([(max(0, size + at) if at < 0 else at, n) for at, n in ranges], _CHUNK_BYTES):
                 yield _batch(b"".join(os.pread(file.fileno(), length, offset) for offset, length in group))

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from millpond.sizes import MiB
 from millpond.storage import remote
+from millpond.storage.links import open_stored
 from millpond.storage.ranges import CALL_BYTES, SCHEME, Ranges, batched
 
 # How far ahead of the block being read the kernel is asked to fetch; blocks lie scattered, so it cannot guess.
@@ -41,7 +42,7 @@ class _InFolder(ShardFile):
 
     def __init__(self, path: str) -> None:
         try:
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+            self._file = open_stored(path)
         except (PermissionError, ProcessLookupError):  # a link into a worker that has ended
             raise FileNotFoundError(path) from None
 
