@@ -8,7 +8,7 @@ from pathlib import Path
 def open_stored(path: str | Path) -> FileIO:
     """Between reading a link and following it, the worker may close that descriptor and use its number for another.
 
-    It replaces or removes the link first, and never makes it again. So what was opened is right if the link still stands.
+    It replaces or removes the link first, and never makes it again. So if the link still stands, the file is right.
     """
     if os.path.islink(path):
         try:
