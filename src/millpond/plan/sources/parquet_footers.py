@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from millpond.plan.columns import HANDLE, Column, as_number, fixed_width, of_type, text_width
-from millpond.plan.sources.base import (
-    Chunk,
-)
+from millpond.plan.sources.base import Chunk
 from millpond.plan.sources.files import FileSet, path_list, spread
 from millpond.sqltext import literal
 
