@@ -49,8 +49,9 @@ def tree_bytes(pid):
     with contextlib.suppress(psutil.Error):
         for process in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True)):
             with contextlib.suppress(psutil.Error):
+                parent = process.parent()  # None if it has just ended
                 # Between fork and exec a child shows its parent's memory, which it only borrows.
-                if process.pid == pid or process.cmdline() != process.parent().cmdline():
+                if process.pid == pid or parent is None or process.cmdline() != parent.cmdline():
                     memory = process.memory_info()
                     total += memory.rss - memory.shared
     return total
