@@ -16,6 +16,10 @@ from squeeze_report import ENGINES, load, report
 
 from common import DUCKDB_SHARE, on_duckdb, views, watched
 
+PEERS = Path(__file__).resolve().with_name("peers")
+# chDB has a version of these alone.
+CHDB_JOBS = ("01", "02", "03", "04", "05", "07", "08", "10")
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("shared", type=Path, help="the folder with workloads/squeeze and tools")
 parser.add_argument("tables", type=Path)
@@ -24,9 +28,15 @@ parser.add_argument("--jobs", nargs="+", default=[""], metavar="PREFIX", help="s
 parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
 parser.add_argument("--seconds", type=int, default=240, help="after which a job counts as not finished")
 parser.add_argument("--again", action="store_true", help="also run what already has a result")
+parser.add_argument("--cold", action="store_true", help="drop the tables from the page cache before each run")
 parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
 arguments = parser.parse_args()
 shared, tables = arguments.shared.resolve(), arguments.tables.resolve()
+
+
+def tables_of(engine: str) -> Path:
+    """Daft reads what `peers/plain_copy.py` has made of them."""
+    return tables.with_name(f"{tables.name}-plain") if engine == "daft" else tables
 
 
 def command(engine: str, job: Path) -> list[object]:
@@ -40,15 +50,20 @@ def command(engine: str, job: Path) -> list[object]:
         return [
             *on_duckdb(f"{int(mebibytes * DUCKDB_SHARE)}MiB", f"SET preserve_insertion_order = {is_ordered}; {script}")
         ]
+    if (own := PEERS / f"{program}_jobs.py").exists():
+        return [own, job, tables_of(engine), mebibytes, "out"]
     peer = shared / "tools" / "peers" / f"{program}_jobs.py"
-    wrapper = [Path(__file__).resolve().with_name("snappy_polars.py")] if program == "polars" else []
+    if program == "chdb":
+        return [peer, job.stem[:2], tables, "out.parquet", mebibytes << 20]
+    wrapper = [PEERS / "snappy_polars.py"] if program == "polars" else []
     return [*wrapper, peer, int(job.stem.partition("_")[0]), tables, mebibytes, "out"]
 
 
 def measure(engine: str, job: Path) -> dict[str, object]:
-    for path in tables.rglob("*.parquet"):  # no engine should pay for a cold page cache, or for another's writes
-        path.read_bytes()
-    os.sync()
+    for path in tables_of(engine).rglob("*.parquet"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED) if arguments.cold else file.read()
+    os.sync()  # no engine should pay for another's writes
     capped, memory = shared / "tools" / "capped", f"{ENGINES[engine].mebibytes}MiB"
     with tempfile.TemporaryDirectory() as folder:
         result = {"job": job.stem, "engine": engine}
@@ -61,6 +76,8 @@ def measure(engine: str, job: Path) -> dict[str, object]:
 
 for job in sorted((shared / "workloads" / "squeeze").glob("*.sql")):
     for engine in arguments.engines if job.stem.startswith(tuple(arguments.jobs)) else ():
+        if engine == "chdb" and not job.stem.startswith(CHDB_JOBS):
+            continue
         if arguments.again or engine not in load(arguments.results).get(job.stem, {}):
             line = json.dumps(measure(engine, job))
             print(line, flush=True)

@@ -25,6 +25,10 @@ ENGINES = {
     "polars": Engine("Polars", "polars", 1024, "#7a5ea8"),
     "datafusion": Engine("DataFusion", "datafusion", 1024, "#3b9668"),
     "dask": Engine("Dask", "dask", 1024, "#8a8a8a"),
+    "chdb": Engine("chDB", "chdb", 1024, "#c9b400"),
+    "daft": Engine("Daft", "daft", 1024, "#c2418c"),
+    "sail": Engine("Sail", "sail", 1024, "#2aa6a6"),
+    "millpond-256m": Engine("Millpond, 256 MiB", "millpond", 256, "#c4def2"),
     "millpond-512m": Engine("Millpond, 512 MiB", "millpond", 512, "#8fc1e6"),
 }
 #: For each job, each engine's latest result.
@@ -65,7 +69,7 @@ def table(results: Results, engines: list[str]) -> str:
 
 
 def chart(results: Results, engines: list[str]) -> str:
-    left, width, top, bar = 170, 520, 76, 10
+    left, width, top, bar = 170, 520, 92, 10
     band = bar * len(engines) + 12
     longest = max((seconds for engine in engines for seconds in finished(results, engine).values()), default=1)
     step = next(s * 10**n for n in range(6) for s in (1, 2, 5) if longest / (s * 10**n) <= 8)
@@ -104,7 +108,7 @@ def verdicts(results: Results, engines: list[str]) -> list[bool]:
         if ENGINES[engine].program == "millpond":
             met.append(verdict(f"{title}: jobs not finished", sum(engine in by for by in results.values()) - done, 0))
         elif each:
-            target = 0.6 if engine == "duckdb" else 1
+            target = 0.4 if engine == "duckdb" else 1
             met.append(verdict(f"geometric mean against {title}", statistics.geometric_mean(each), target))
             met += [verdict("worst job against DuckDB", max(each), 1.1)] if engine == "duckdb" else []
         if ENGINES[engine].program not in ("millpond", "duckdb"):
