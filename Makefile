@@ -50,11 +50,12 @@ test-vm: .venv/dev .venv/kernel
 	VM_KERNEL=$(CURDIR)/.venv/kernel $(BIN)/pytest tests/vm/cgroups.py
 
 # Needs the shared workloads, their checker, and DuckDB's own suites, of whose SQL files it runs every EVERY-th.
-test-shared: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-sql $(DATA)/duckdb-parquet
+test-shared: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-sql $(DATA)/duckdb-parquet $(DATA)/delta-tables $(DATA)/iceberg-tables
 	$(SHARED)/tools/check $(SHARED)/workloads/keys
 	$(SHARED)/tools/check $(SHARED)/workloads/tpch --tables $(DATA)/tpch0.1 --memory 2GiB --split -- --workers 2 --partitions 4
 	cd tests && $(BIN)/python -m suites.sql $(abspath $(DATA))/duckdb-sql --every $(EVERY)
 	cd tests && $(BIN)/python -m suites.parquet $(abspath $(DATA))/duckdb-parquet
+	cd tests && $(BIN)/python -m suites.tables $(abspath $(DATA))/delta-tables $(abspath $(DATA))/iceberg-tables
 	$(BIN)/python benchmarks/allocation.py $(SHARED)/tools/capped
 	$(BIN)/python benchmarks/python_memory.py $(SHARED)/tools/capped
 
@@ -63,9 +64,11 @@ test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator.writes
 
 # A missed target does not stop the run, but fails it at the end.
-bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $(DATA)/tpcds2 $(DATA)/h2o
-	rm -f $(DATA)/squeeze.jsonl $(DATA)/missed
+bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $(DATA)/plain-tpch10 $(DATA)/tpcds2 $(DATA)/h2o
+	rm -f $(DATA)/cold.jsonl $(DATA)/squeeze.jsonl $(DATA)/missed
 	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg || $(MISSED)
+	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/cold.jsonl --cold --engines millpond duckdb || $(MISSED)
+	$(BIN)/python benchmarks/merge.py $(SHARED)/tools/capped $(DATA)/tpch10 || $(MISSED)
 	$(RACE) $(DATA)/h2o $(SHARED)/workloads/h2o $(SHARED)/workloads/slow --at-most 0.85 || $(MISSED)
 	$(RACE) $(DATA)/h2o benchmarks/everyday/h2o --at-most 1 || $(MISSED)
 	$(RACE) $(DATA)/tpch3 benchmarks/everyday/tpch --at-most 1 || $(MISSED)
@@ -89,6 +92,11 @@ $(DATA)/tpch%: | .venv/dev
 	$(BIN)/tpchgen-cli parquet -s $* $(if $(filter 10,$*),--parts 10) --output-dir=$@.partial
 	mv $@.partial $@
 
+$(DATA)/plain-%: $(DATA)/%
+	rm -rf $@.partial
+	$(BIN)/python benchmarks/peers/plain_copy.py $< $@.partial
+	mv $@.partial $@
+
 $(DATA)/tpcds%: | .venv/bench
 	rm -rf $@.partial
 	$(BIN)/tpcgen-cli tpcds parquet -s $* --output-dir=$@.partial
@@ -99,9 +107,9 @@ $(DATA)/h2o: | .venv/dev
 	$(SHARED)/tools/h2o-data $@.partial
 	mv $@.partial $@
 
-$(DATA)/duckdb-%:
+$(addprefix $(DATA)/,duckdb-sql duckdb-parquet delta-tables iceberg-tables polars-unit):
 	rm -rf $@.partial && mkdir -p $@.partial
-	tar -xf $(SHARED)/suites/duckdb-$*.tar.xz -C $@.partial --strip-components=1
+	tar -xf $(SHARED)/suites/$(@F).tar.xz -C $@.partial --strip-components=1
 	mv $@.partial $@
 
 .venv/kernel: | .venv/base

@@ -36,7 +36,7 @@ shared, tables = arguments.shared.resolve(), arguments.tables.resolve()
 
 def tables_of(engine: str) -> Path:
     """Daft reads what `peers/plain_copy.py` has made of them."""
-    return tables.with_name(f"{tables.name}-plain") if engine == "daft" else tables
+    return tables.with_name(f"plain-{tables.name}") if engine == "daft" else tables
 
 
 def command(engine: str, job: Path) -> list[object]:

@@ -17,6 +17,7 @@ from xml.sax.saxutils import escape
 
 BUCKET = "pond"
 ROOT = f"s3://{BUCKET}"
+_MADE = "2026-01-01T00:00:00.000Z"
 
 
 @dataclass
@@ -169,7 +170,11 @@ class Mock(http.server.ThreadingHTTPServer):
                 found[f"{prefix}{first}/"] = xml("CommonPrefixes", Prefix=quote(f"{prefix}{first}/"))
             else:
                 found[key] = xml(
-                    "Contents", Key=quote(key), Size=len(self.objects[key]), ETag=tag_of(self.objects[key])
+                    "Contents",
+                    Key=quote(key),
+                    Size=len(self.objects[key]),
+                    ETag=tag_of(self.objects[key]),
+                    LastModified=_MADE,
                 )
         rest = [name for name in found if name > query.get("continuation-token", "")]
         page = rest[: int(query.get("max-keys", 1000))]

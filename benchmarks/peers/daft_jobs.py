@@ -56,7 +56,9 @@ def query() -> daft.DataFrame:
         case 10:
             so_far = Window().partition_by("all").order_by("l_shipdate", *line)
             so_far = so_far.rows_between(Window.unbounded_preceding, Window.current_row)
-            return lineitem.with_column("all", daft.lit(0)).select(*line, col("l_quantity").cast("float64").sum().over(so_far))
+            return lineitem.with_column("all", daft.lit(0)).select(
+                *line, col("l_quantity").cast("float64").sum().over(so_far)
+            )
         case 11:
             keyed = lineitem.with_column("key", f.when(col("l_suppkey") % 10 == 0, col("l_suppkey")).otherwise(0))
             previous = col("l_comment").lag(1).over(Window().partition_by("key").order_by(*line))
@@ -70,7 +72,9 @@ def query() -> daft.DataFrame:
         case 13:
             words = lineitem.where(col("l_linenumber") == 1).with_column("word", col("l_comment").split(" "))
             found = col("word").count().alias("uses"), col("l_shipmode").list_agg_distinct().list_sort()
-            return words.select("word", "l_suppkey", "l_shipmode").explode("word").groupby("word", "l_suppkey").agg(*found)
+            return (
+                words.select("word", "l_suppkey", "l_shipmode").explode("word").groupby("word", "l_suppkey").agg(*found)
+            )
     months = orders.with_column("month", col("o_orderdate").strftime("%Y-%m"))
     return months.pivot("o_custkey", "month", "o_totalprice", "sum")
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 # Those that Spark spells as DuckDB does are read from their file.
 JOBS = {
-    2: """SELECT * EXCEPT (place) FROM (SELECT *, row_number() OVER (PARTITION BY l_partkey, l_suppkey
+    2: """SELECT l_orderkey, l_partkey, l_suppkey, l_linenumber, l_quantity, l_extendedprice, l_discount, l_tax,
+        l_returnflag, l_linestatus, l_shipdate, l_commitdate, l_receiptdate, l_shipinstruct, l_shipmode, l_comment
+        FROM (SELECT *, row_number() OVER (PARTITION BY l_partkey, l_suppkey
         ORDER BY l_shipdate DESC, l_orderkey, l_linenumber) AS place FROM lineitem) WHERE place = 1""",
     3: """SELECT l_orderkey, array_join(transform(array_sort(collect_list(struct(l_linenumber, l_comment))),
         x -> x.l_comment), '|') AS comments FROM lineitem GROUP BY l_orderkey""",
@@ -17,7 +19,7 @@ JOBS = {
         JOIN (SELECT l_partkey, log2(sum(n)) - sum(n * log2(n)) / sum(n) AS variety
         FROM (SELECT l_partkey, count(*) AS n FROM lineitem GROUP BY l_partkey, l_shipmode) GROUP BY l_partkey)
         USING (l_partkey)""",
-    6: """SELECT l_linestatus, array_sort(collect_list(l_comment))[CAST((count(*) - 1) DIV 2 AS INT)] AS middle_comment,
+    6: """SELECT l_linestatus, element_at(array_sort(collect_list(l_comment)), CAST((count(*) + 1) DIV 2 AS INT)),
         median(CAST(l_extendedprice AS DOUBLE)) AS median_price FROM lineitem GROUP BY l_linestatus""",
     9: """WITH spend AS (SELECT o_custkey, o_orderkey, o_comment,
         rank() OVER (PARTITION BY o_custkey ORDER BY o_totalprice DESC) AS place FROM orders)

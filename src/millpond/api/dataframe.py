@@ -21,6 +21,7 @@ from millpond.api.frames.mapping import BatchFormat
 from millpond.api.frames.value import FrameValue, LazySchema, Verb
 from millpond.api.frames.verbs import groups, joins, pivot, rows, shapes
 from millpond.api.group_by import GroupBy
+from millpond.api.shadowing import unless_column
 from millpond.engine.frames.persisted import Persisted
 from millpond.engine.frames.relations import Relation
 from millpond.engine.output import writing
@@ -584,6 +585,61 @@ class DataFrame:
         """As `write_parquet`, for `.jsonl`: one object on each line."""
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
         results.write(self._frame, path, "json", mode, partition_by, compression, file_size)
+
+    @unless_column
+    def write_delta(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        partition_by: str | Sequence[str] = (),
+        overwrite_partitions: bool = False,
+        compression: str | None = None,
+        file_size: int | str | None = None,
+        add_columns: bool = False,
+    ) -> None:
+        """As `write_parquet`, in one commit to a Delta table, which is made if there is none.
+
+        Columns are matched by name. One that the table lacks is an error, unless `add_columns`.
+        """
+        from millpond.api import lake
+
+        mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        lake.write(self._frame, lake.delta_handle(path), mode, partition_by, compression, file_size, add_columns)
+
+    @unless_column
+    def write_iceberg(
+        self,
+        table: Any,
+        *,
+        overwrite: bool = False,
+        append: bool = False,
+        partition_by: str | Sequence[str] = (),
+        overwrite_partitions: bool = False,
+        compression: str | None = None,
+        file_size: int | str | None = None,
+        add_columns: bool = False,
+    ) -> None:
+        """As `write_delta`, for a pyiceberg `Table`, a folder, or `catalog.namespace.table`.
+
+        A new table may be partitioned by `year`, `month`, `day`, `hour`, `bucket` or `truncate`: `"bucket(16, id)"`.
+        """
+        from millpond.api import lake
+
+        mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
+        lake.write(self._frame, lake.iceberg_handle(table), mode, partition_by, compression, file_size, add_columns)
+
+    @unless_column
+    def write_database(self, table: str, connection: Any, *, overwrite: bool = False, append: bool = False) -> int:
+        """Stream the rows into a table of another database, in one transaction. Returns their number.
+
+        The table is made if there is none. One that exists is an error, unless it is to be added to (`append`) or
+        emptied first (`overwrite`). `connection` is as for `Session.read_database`.
+        """
+        from millpond.api.databases.writing import write
+
+        return write(self._frame, table, connection, writing.output_mode(overwrite=overwrite, append=append))
 
     def _repr_html_(self) -> str:
         """In a notebook: the first rows, which runs as much of the query as they need."""

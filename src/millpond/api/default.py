@@ -102,6 +102,21 @@ def read_ipc(paths: Paths, **options: Any) -> DataFrame:
     return default_session().read_ipc(paths, **options)
 
 
+def read_delta(path: Any, version: int | None = None, timestamp: Any = None) -> DataFrame:
+    """`Session.read_delta`."""
+    return default_session().read_delta(path, version, timestamp)
+
+
+def read_iceberg(table: Any, snapshot_id: int | None = None) -> DataFrame:
+    """`Session.read_iceberg`."""
+    return default_session().read_iceberg(table, snapshot_id)
+
+
+def read_database(query: str, connection: Any, **options: Any) -> DataFrame:
+    """`Session.read_database`."""
+    return default_session().read_database(query, connection, **options)
+
+
 def range(start: int, stop: int | None = None, step: int = 1, *, name: str = "range") -> DataFrame:
     """`Session.range`."""
     return default_session().range(start, stop, step, name=name)

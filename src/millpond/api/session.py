@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from millpond.api.arguments.paths import Paths
@@ -176,6 +177,37 @@ class Session(Observing):
         """Arrow IPC files or streams, whose names end in .arrow, .arrows, .ipc or .feather."""
         return DataFrame._of(files.read_ipc(self, paths, columns, recursive=recursive, union_by_name=union_by_name))
 
+    def read_delta(
+        self, path: str | os.PathLike[str], version: int | None = None, timestamp: str | datetime | None = None
+    ) -> DataFrame:
+        """A Delta table as it is now, at a version, or at a time, which is in UTC unless it has a zone.
+
+        The frame keeps to that version, until a statement of `sql` changes the table through it.
+        """
+        from millpond.api import lake
+
+        return DataFrame._of(lake.read(self, lake.delta_handle(path, version, timestamp)))
+
+    def read_iceberg(self, table: Any, snapshot_id: int | None = None) -> DataFrame:
+        """The same for a pyiceberg `Table`, a metadata file, a table's folder, or `catalog.namespace.table`."""
+        from millpond.api import lake
+
+        return DataFrame._of(lake.read(self, lake.iceberg_handle(table, snapshot_id)))
+
+    def read_database(
+        self, query: str, connection: Any, *, partition_on: str | None = None, partitions: int | None = None
+    ) -> DataFrame:
+        """The rows of a query to another database, streamed into scratch files now.
+
+        Args:
+            connection: An ADBC or DB-API connection, which is left open; a URI; or a function that makes a connection.
+            partition_on: With a URI or a function, a column of numbers or times whose ranges are read side by side.
+            partitions: How many ranges. By default, one for each thread.
+        """
+        from millpond.api.databases.reading import read
+
+        return DataFrame._of(read(self, query, connection, partition_on, partitions))
+
     def range(self, start: int, stop: int | None = None, step: int = 1, *, name: str = "range") -> DataFrame:
         """One BIGINT column, with the numbers of Python's `range`."""
         start, stop = (0, start) if stop is None else (start, stop)
@@ -264,6 +296,8 @@ class Session(Observing):
             return value._frame
         if library in ("pandas", "polars"):
             return tables.from_pandas(self, value) if library == "pandas" else tables.from_polars(self, value)
+        if library in ("deltalake", "pyiceberg") and hasattr(value, "metadata"):
+            return (self.read_delta(value) if library == "deltalake" else self.read_iceberg(value))._frame
         if tables.is_dataset(value):
             return tables.scan_arrow(self, value)
         if hasattr(value, "__arrow_c_stream__") or hasattr(value, "projected_schema"):

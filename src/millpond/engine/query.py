@@ -37,7 +37,8 @@ class Query:
         self.root = root if isinstance(root, Step) and is_head else Step(sql=f"FROM {root.name}", inputs=(root,))
         self._is_shuffle = isinstance(root, Shuffled)
         self._blocks, self._corrections = Blocks(self.root), BindingCorrections()
-        self._files_read: set[FileStamp] = set()
+        #: By its last run.
+        self.files_read: set[FileStamp] = set()
 
     @staticmethod
     def of_text(engine: Engine, text: str, parameters: Parameters | None = None) -> "Query":
@@ -101,7 +102,7 @@ class Query:
 
     def provenance(self) -> Provenance:
         """That of the rows of its last run."""
-        return provenance_of(self.root, self._files_read)
+        return provenance_of(self.root, self.files_read)
 
     def _results(self, sink: Sink, *, may_stream: bool) -> Iterator[Result]:
         """Until rows have been delivered, the query can start again."""
@@ -120,7 +121,7 @@ class Query:
                 break
             except RESTARTABLE as error:
                 restarts.prepare(error, delivered=delivered)
-        self._files_read = execution.stamps
+        self.files_read = execution.stamps
         yield from finished
 
     def _execution(self) -> Execution:

@@ -178,7 +178,12 @@ def _may_read_urls(job: Job) -> bool:
     """A view may hide one."""
     if isinstance(job.output, Question):
         return bool(job.stamps) or "://" in repr(job.output)
-    return bool(job.environment.databases) or "://" in job.sql or any("://" in file.path for file in job.stamps)
+    texts = job.sql, *job.views.values()
+    return (
+        bool(job.environment.databases)
+        or any("://" in text for text in texts)
+        or any("://" in file.path for file in job.stamps)
+    )
 
 
 def _attach(database: Database, writes: bool) -> str:

@@ -37,7 +37,7 @@ from millpond.tasks import (
     ToValue,
 )
 from millpond.tasks.outputs import Uploaded
-from millpond.tasks.questions import Question
+from millpond.tasks.questions import Question, TableRequest
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -128,6 +128,10 @@ def _produced(
             exported = connection.execute("EXPLAIN (SQL) SELECT getvariable('millpond_constant')").fetchall()[0][-1]
             connection.execute("RESET VARIABLE millpond_constant").fetchall()
             return _reply([(exported,)])
+        case TableRequest():
+            from millpond.executor import tables
+
+            return tables.answer(connection, output, lambda parent: _attempt_folder(parent, grant))
         case Question():
             return answer(connection, output, grant)
         case ToSample():

@@ -137,7 +137,7 @@ class Executor:
 
         try:
             with (
-                inputs.views(kernel.connection, job.views),
+                inputs.views(kernel.connection, job),
                 inputs.files(kernel.connection, job.inputs, job),
                 kernel.attached(job.environment, is_generated=job.is_generated),
                 ceiling(grant.ceiling),

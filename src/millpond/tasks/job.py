@@ -77,6 +77,8 @@ class Job:
     inputs: Mapping[str, Input] = field(default_factory=dict)
     #: Temporary views for this job alone.
     views: Mapping[str, str] = field(default_factory=dict)
+    #: Empty temporary tables for it, each with its columns as SQL.
+    tables: Mapping[str, str] = field(default_factory=dict)
     stamps: tuple[FileStamp, ...] = ()
     #: DuckDB settings for this job alone.
     tuning: Mapping[str, str] = field(default_factory=dict)

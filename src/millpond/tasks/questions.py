@@ -10,6 +10,10 @@ class Question:
     """An output for which no SQL runs."""
 
 
+class TableRequest(Question):
+    """For the library of a Delta or Iceberg table. They are in `storage/tables`, which few queries need to load."""
+
+
 @dataclass(frozen=True)
 class Matches(Question):
     """The files that DuckDB's patterns name, as one row: their `FileStamp`s. No row if a pattern matches nothing."""
@@ -29,6 +33,7 @@ class Find(Question):
 
 @dataclass(frozen=True)
 class Found:
+    #: A kind of file; or a format of table, whose one pattern is its location.
     kind: str | None
     #: With these, DuckDB reads just the files.
     patterns: tuple[str, ...]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from millpond.engine.binding.corrections import BindingCorrections
 from millpond.engine.binding.reading import ConfiguredText, configure_readers, with_causes
-from millpond.engine.binding.text_jobs import configured_job
+from millpond.engine.binding.tables import tables_in
+from millpond.engine.binding.text_jobs import configured_job, with_tables_read
 from millpond.engine.frames.relations import Schema, Step
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.statements.parameters import needs_numbers, with_numbers
@@ -120,7 +121,8 @@ class Analyser:
         return replace(job, views={name: table.view for name, table in self._tables.items()}), arrow
 
     def schema(self, job: Job | None = None) -> Schema:
-        job = replace(job or self._job(self._configured())[0], output=ToTypes())
+        job = job or with_tables_read(self._inspector, self._job(self._configured())[0], only_binds=True)
+        job = replace(job, output=ToTypes())
         try:
             return self._inspector.answer(job).rows
         except QueryError as error:
@@ -137,6 +139,8 @@ class Analyser:
     def analyse(self) -> Analysis:
         inspector, configured = self._inspector, self._configured()
         job, arrow = self._job(configured)
+        if tables := tables_in(inspector, job.sql):
+            job = replace(job, views={**job.views, **tables.for_binding})
         if self._corrections.is_too_deep:
             return self.as_text(job, "it is nested too deeply to split")
         views = {**job.views, **{name: table.placeholder(name) for name, table in arrow.items()}}
@@ -149,7 +153,7 @@ class Analyser:
         if isinstance(exported, Failure):  # binding the text alone raises the error, if it is the user's
             return self.as_text(job, f"DuckDB gives no plan for it ({exported.message.splitlines()[0]})")
         widened = frozenset(late.column for late in self._corrections.late_values)
-        bound = {**arrow, **self._tables}
+        bound = {**arrow, **self._tables, **(tables.placeholders if tables else {})}
         listed = functools.partial(self._listed, configured)
         around = Bindings(
             inspector.snapshot.functions,
@@ -162,6 +166,7 @@ class Analyser:
         )
         try:
             plan = read_with_short_lists(exported.rows[0][-1], around)
+            plan = replace(plan, op=tables.opened(plan.op)) if tables else plan
             plan_need(plan.op)
         except NotUnderstood as reason:
             return self.as_text(job, f"the planner does not split {reason}")
@@ -179,12 +184,13 @@ class Analyser:
             job,
             files,
             inspector.snapshot.version,
-            is_lasting=configured.is_lasting and not is_remote,
+            is_lasting=configured.is_lasting and not is_remote and not tables,
             globs=globs,
         )
 
     def as_text(self, job: Job, reason: str) -> Analysis:
         schema, tables = self.schema(job), self._tables.values()
+        job = with_tables_read(self._inspector, job)
         columns = tuple(fresh() for _ in schema)
         parts = tuple(Scan(table, {fresh(): field for field in positional(len(table.names))}) for table in tables)
         names = tuple(f"{table.name}({', '.join(map(identifier, table.names))})" for table in tables)

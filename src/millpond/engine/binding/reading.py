@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from millpond.engine.session.inspector import SnapshotInspector
+from millpond.engine.session.tables import MARK
 from millpond.errors import QueryError
 from millpond.plan.duck.reads import READERS, Read, reads
 from millpond.plan.duck.tokens import tokens
@@ -17,7 +18,7 @@ from millpond.plan.sources.csv.file import CsvFile
 from millpond.plan.sources.csv.hints import why_text
 from millpond.plan.sources.csv.tidying import tidying_options
 from millpond.plan.sources.json.guard import SNIFF_ALL, is_late_json
-from millpond.sqltext import literal, literal_list
+from millpond.sqltext import identifier, literal, literal_list
 from millpond.storage.paths import names, table_formats
 from millpond.storage.stores.remote import is_url, redacted
 from millpond.tasks import FileStamp, Parameters
@@ -114,6 +115,8 @@ class _FileTable:
         found = self._find(paths) if paths else None
         if not paths or found is None or found.kind is None:
             return None
+        if found.kind in ("delta", "iceberg"):
+            return read.aliased(identifier(MARK + paths[0]), table_alias(paths[0]))
         # A parameter that the text no longer used would be an error.
         is_fixed = read.paths is None and self._parameters is not None
         is_same = found.patterns == paths
@@ -141,8 +144,12 @@ class _FileTable:
 
     def _find(self, paths: tuple[str, ...]) -> Found | None:
         read, name = self._read, paths[0]
+        if not read.function and name.startswith(MARK):
+            return None
+        if not read.function and not names.kind_of(name) and is_catalog_name(self._inspector, name):
+            return Found("iceberg", paths, ())
         is_clearly_a_path = bool(read.function or names.kind_of(name) or is_url(name))
-        if not is_clearly_a_path and read.argument[0] != "'":
+        if read.is_qualified or (not is_clearly_a_path and read.argument[0] != "'"):
             return None
         self._inspector.engine.urls.note(paths)
         paths = tuple(map(self._inspector.engine.pipes.readable, paths))
@@ -173,6 +180,20 @@ class _FileTable:
             return None
         self._configured.is_lasting = False
         return paths
+
+
+def is_catalog_name(inspector: SnapshotInspector, name: str) -> bool:
+    """Whether it names a table in one of pyiceberg's catalogs. A database of the session's comes first."""
+    own = {"memory", "temp", "system", *(database.name.lower() for database in inspector.environment.databases)}
+    if "." not in name or "/" in name or name.partition(".")[0].lower() in own:
+        return False
+    from millpond.storage.tables.catalog_names import address_of
+
+    return address_of(name) is not None
+
+
+def table_alias(name: str) -> str:
+    return _alias(name) if "/" in name else name.rpartition(".")[2]
 
 
 def _values(parameters: Parameters | None) -> Sequence[object]:

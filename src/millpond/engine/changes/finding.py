@@ -68,10 +68,10 @@ def source_query(change: Change) -> str | None:
     )
 
 
-def finding(change: Change, target: Target, source_columns: Sequence[str]) -> ChangeQuery:
-    """For a statement that DuckDB has found to be valid."""
+def finding(change: Change, target: Target, source_columns: Sequence[str], *, is_partial: bool = False) -> ChangeQuery:
+    """For a statement that DuckDB has found to be valid. If `is_partial`, an update has only the `assigned` values."""
     try:
-        return _Finder(change, target, source_columns).finding()
+        return _Finder(change, target, source_columns, is_partial).finding()
     except (ValueError, LookupError):
         raise NotUnderstood("a column that is not stored") from None
 
@@ -110,7 +110,7 @@ def _with_action(items: str, action: Action) -> str:
 
 
 class _Finder:
-    def __init__(self, change: Change, target: Target, source_columns: Sequence[str]) -> None:
+    def __init__(self, change: Change, target: Target, source_columns: Sequence[str], is_partial: bool) -> None:
         self._change, self._target, self._source_columns = change, target, source_columns
         self._table = f"{target.name} AS {change.alias}" if change.alias else target.name
         self._name = change.alias or target.name
@@ -122,16 +122,17 @@ class _Finder:
             self._as_merge(change.clauses[0], change.conflict)
         else:
             self._clauses = [(clause, self._given(clause)) for clause in change.clauses]
+        self._assigned = {position for c, given in self._clauses if c.action == "update" for position in given}
+        self._kept = self._assigned if is_partial else range(len(target.columns))
 
     def finding(self) -> ChangeQuery:
         change, clauses = self._change, self._clauses
         found = (query for packs in (False, True) for query in self._queries(packs=packs))
         queries = tuple(dict.fromkeys(change.prefix + query for query in found))
         actions = {Action[c.action.upper()] for c, _ in clauses if c.action not in ("nothing", "error")}
-        assigned = {position for clause, given in clauses if clause.action == "update" for position in given}
         may_repeat = change.source is not None and change.whole.label != "DELETE" and bool(actions - {Action.INSERT})
         return ChangeQuery(
-            queries, frozenset(actions), tuple(sorted(assigned)), tuple(self._draws.values()), may_repeat
+            queries, frozenset(actions), tuple(sorted(self._assigned)), tuple(self._draws.values()), may_repeat
         )
 
     def _given(self, clause: Clause) -> dict[int, str | Draw]:
@@ -236,7 +237,7 @@ class _Finder:
         into one struct, whose width is harder to estimate.
         """
         clauses = [(clause, self._fields(clause, given)) for clause, given in self._clauses if clause.match in matches]
-        row = f"{'NULL::BIGINT' if matches == ['source'] else f'{self._name}.rowid'} AS {ROW}"
+        row = f"{'NULL::BIGINT' if matches == ['source'] else f'{self._name}.{self._target.row_id}'} AS {ROW}"
         first, fields = clauses[0]
         if len(clauses) == 1 and first.condition is None and first.action not in ("nothing", "error"):
             return f"SELECT {row}, {', '.join(f'{text} AS {name}' for name, text in fields.items())}\nFROM {rows}\n"
@@ -256,7 +257,8 @@ class _Finder:
         return f"FROM (SELECT {items} FROM (SELECT {row}, {chosen}\nFROM {rows}\n)) WHERE {ACTION} IS NOT NULL"
 
     def _test(self, clause: Clause, *, is_outer: bool) -> str:
-        tests = [f"{self._name}.rowid IS {'NOT ' * (clause.match == 'both')}NULL"] if is_outer else []
+        row_id = f"{self._name}.{self._target.row_id}"
+        tests = [f"{row_id} IS {'NOT ' * (clause.match == 'both')}NULL"] if is_outer else []
         return " AND ".join([*tests, *([f"({clause.condition}\n)"] if clause.condition else [])]) or "true"
 
     def _fields(self, clause: Clause, given: dict[int, str | Draw]) -> dict[str, str]:
@@ -272,7 +274,7 @@ class _Finder:
         fields = {ACTION: f"CAST({action} AS UTINYINT)"}
         keeps = clause.action == "update" or (clause.action == "delete" and self._change.returning is not None)
         for position, column in enumerate(self._target.columns):
-            text = given.get(position, self._old(position) if keeps else None)
+            text = given.get(position, self._old(position) if keeps and position in self._kept else None)
             fields[value(position)] = text if isinstance(text, str) else column.type.cast("NULL")
         return fields | {draw.mark: str(draw in given.values()) for draw in self._draws.values()}
 

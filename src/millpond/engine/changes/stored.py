@@ -10,6 +10,7 @@ from millpond.engine.query import Query
 from millpond.engine.session.engine import Engine
 from millpond.plan.shapes import shape
 from millpond.plan.stages.writing import RowsSink
+from millpond.tasks import FileStamp
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Changes:
     #: How many of them are of rows that the target has.
     existing: int
     bytes: float
+    #: The files that finding them has read.
+    stamps: set[FileStamp]
 
 
 def store(engine: Engine, relation: Relation, held: contextlib.ExitStack | None) -> Persisted:
@@ -57,4 +60,4 @@ def find(engine: Engine, finding: ChangeQuery, query: Relation, held: contextlib
         text = f"FROM {found.name} WHERE NOT {deletes} UNION ALL FROM {applied.name} WHERE {deletes}"
         returned = Step(sql=text, inputs=(found, applied))
     size = sum(shape(part).bytes for part in found.keeper.rows().partitions)
-    return Changes(finding, returned, applied, count, rows, size)
+    return Changes(finding, returned, applied, count, rows, size, found.keeper.stamps)

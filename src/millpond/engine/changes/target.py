@@ -39,7 +39,7 @@ class TargetColumn:
 class Target:
     """All that finding the changes needs to know, of any kind of table."""
 
-    #: As SQL. The table has a `rowid`.
+    #: As SQL.
     name: str
     columns: tuple[TargetColumn, ...]
     generated: tuple[TargetColumn, ...]
@@ -47,6 +47,8 @@ class Target:
     order: tuple[str, ...]
     #: The columns of each unique key; None if one is on an expression.
     keys: tuple[tuple[str, ...], ...] | None
+    #: The column that tells its rows apart.
+    row_id: str
 
     def position(self, column: str) -> int:
         return [each.name.lower() for each in self.columns].index(column.lower())
@@ -101,6 +103,7 @@ def _table(path: tuple[str, ...], *facts: Any) -> DatabaseTable:
         generated=tuple(itertools.compress(columns, is_generated)),
         order=tuple(column.name for column in columns),
         keys=keys if all(is_plain for _, is_plain, is_unique in indexed if is_unique) else None,
+        row_id="rowid",
         path=path,
         definition=(
             sql,

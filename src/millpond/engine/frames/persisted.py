@@ -17,6 +17,7 @@ from millpond.errors import CancelledError, QueryError
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Op, Scan
 from millpond.plan.split.planner import stored_source
+from millpond.tasks import FileStamp
 
 
 class Keeper:
@@ -59,6 +60,11 @@ class Keeper:
                     return rows
             except RESTARTABLE as error:
                 restarts.prepare(error)
+
+    @property
+    def stamps(self) -> set[FileStamp]:
+        """The files that the rows were made from."""
+        return self._execution.stamps if self._execution else set()
 
     def rows(self) -> Rows:
         """Waits until they are there."""

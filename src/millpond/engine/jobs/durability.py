@@ -15,6 +15,7 @@ from xxhash import xxh3_128
 
 from millpond.cluster.runtime import Runtime
 from millpond.engine.execution.runners import TaskRunner
+from millpond.engine.jobs.commits import CommitLog
 from millpond.engine.jobs.fingerprint import fingerprint
 from millpond.engine.jobs.journalling import SAME_LIMIT, JournallingRunner, previous_ending
 from millpond.engine.output.publications import PublicationLog
@@ -42,6 +43,7 @@ class Durability:
     #: Where the files between nodes go, if not to scratch.
     node_folder: Path | None = None
     publications: PublicationLog | None = None
+    commits: CommitLog | None = None
 
     def __init__(self, runner: TaskRunner) -> None:
         self.runner = runner
@@ -83,6 +85,7 @@ class JobDurability(Durability):
         if self.mirror:
             self.node_folder.mkdir(parents=True, exist_ok=True)
         super().__init__(JournallingRunner(runner, runtime, journal, self.publications, self.mirror))
+        self.commits = CommitLog(journal, self.runner.other_inputs)
         self._lock = threading.Lock()
         self._sizing: Record | None = None
 

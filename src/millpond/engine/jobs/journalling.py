@@ -48,6 +48,8 @@ class JournallingRunner:
         self._shards: dict[int, str] = {}
         #: Stands for the contents of the session's tables.
         self._tables = ""
+        #: Stands for what only its own text tells of a task, such as an outside system.
+        self._unknown = ""
 
     def submit(self, task: Submission) -> Future[Result | Failure]:
         task = replace(task, request=replace(task.request, epoch=self._journal.epoch))
@@ -61,10 +63,15 @@ class JournallingRunner:
         """No earlier task that read the tables answers for a later one."""
         self._tables = uuid.uuid4().hex
 
+    def other_inputs(self) -> str:
+        """Equal in two runs only if their tasks so far have read the same, beside files."""
+        return self._tables + self._unknown
+
     def _submit_once(self, task: Submission) -> Future[Result | Failure]:
         job, data = task.job, self._journal.data
         if not task.is_known or job.environment.databases or job.environment.settings or job.environment.functions:
             self._publications.has_other_inputs = True
+        self._unknown = self._unknown if task.is_known else uuid.uuid4().hex
         key = self._numbered(self._work_key(job)) if task.is_known else None
         earlier = self._earlier_outcome(key, job)
         task = replace(task, job=self._durable(job), request=replace(task.request, folder=data, is_durable=True))

@@ -15,7 +15,8 @@ def provenance_of(root: Relation, read: Iterable[FileStamp]) -> Provenance:
     recipes = [relation.recipe() for relation in unpinned(root).walk()]
     files = sorted((file.path, file.size, file.modified) for file in read)
     digest = xxh3_128_hexdigest(repr((recipes, files)).encode(errors="surrogatepass"))
-    return Provenance(digest, all(map(_is_repeatable, root.walk())))
+    reads_clock = not all(_is_repeatable(step) for step in unpinned(root).walk() if isinstance(step, Step))
+    return Provenance(digest, all(map(_is_repeatable, root.walk())), reads_clock)
 
 
 def _is_repeatable(relation: Relation) -> bool:

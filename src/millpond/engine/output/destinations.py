@@ -56,12 +56,12 @@ class OnStore:
         self.target = to_commit.target
 
     def publish_file(self, result: Result, name: str) -> None:
-        if files := _files(result, name):
+        if files := written_files(result, name):
             self._commit.publish_file(files["."])
 
     def publish_tree(self, result: Result, name: str, admit: Admit) -> None:
         self._commit.check = lambda: admit(_pending_tree(result, name))
-        self._commit.publish_tree(_files(result, name))
+        self._commit.publish_tree(written_files(result, name))
 
     def publish_parts(self, results: Sequence[Result], name: str, suffix: str, admit: Admit) -> None:
         parts = list(_parts(results, name))
@@ -177,7 +177,7 @@ def finished(path: str | Path) -> Finished:
 
 
 def _pending_tree(result: Result, name: str) -> list[tuple[str, str]]:
-    return [(path, file.place) for path, file in _files(result, name).items()]
+    return [(path, file.place) for path, file in written_files(result, name).items()]
 
 
 def _pending_parts(parts: Sequence[tuple[str, Finished]], suffix: str) -> list[tuple[str, str]]:
@@ -185,7 +185,7 @@ def _pending_parts(parts: Sequence[tuple[str, Finished]], suffix: str) -> list[t
     return [(os.path.join(at, f"part{suffix}"), file.place) for at, file in parts]
 
 
-def _files(result: Result, name: str) -> dict[str, Finished]:
+def written_files(result: Result, name: str) -> dict[str, Finished]:
     """The file `name` as `.`, or those in the folder of that name."""
     files: Mapping[str, Signature] = (
         result.files if isinstance(result, Uploaded) else signatures(Path(str(result.folder)))
@@ -200,7 +200,7 @@ def _files(result: Result, name: str) -> dict[str, Finished]:
 def _parts(results: Sequence[Result], name: str) -> Iterator[tuple[str, Finished]]:
     """Each written file in row order, with its Hive folder. Of an empty result one file is kept, for its columns."""
     for result in [result for result in results if result.row_count] or results[:1]:
-        files = _files(result, name)
+        files = written_files(result, name)
         for path in sorted(map(Path, files), key=lambda p: (p.parent, [int(n) for n in re.findall(r"\d+", p.name)])):
             yield "/".join(map(_hive_folder, path.parent.parts)), files[str(path)]
 

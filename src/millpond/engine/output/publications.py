@@ -29,6 +29,7 @@ class Provenance:
     digest: str = ""
     #: Whether those decide the rows: the query reads no clock, no Python and no kept rows.
     is_repeatable: bool = False
+    reads_clock: bool = False
 
 
 #: It is asked once the rows are written, since only then is it known which files were read.

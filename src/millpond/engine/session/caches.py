@@ -37,4 +37,8 @@ class Caches:
         self.shadowed = BoundedCache[int, frozenset[str]](1)
         #: The analyses of queries without parameters, by their text. Their type is in `binding`, which imports this.
         self.analyses = BoundedCache[str, object](32)
+        #: The views and macros, by the catalog's version.
+        self.definitions = BoundedCache[int, list[tuple[str, str]]](1)
+        #: The versions of Delta and Iceberg tables, by their located addresses.
+        self.table_versions = BoundedCache[object, object](16)
         self.memory_failures = MemoryFailures(most_memory_failures)

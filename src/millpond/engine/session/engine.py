@@ -7,6 +7,7 @@ from millpond.engine.jobs.durability import Durability, JobDurability
 from millpond.engine.session.caches import Caches
 from millpond.engine.session.catalog import Catalog
 from millpond.engine.session.pipes import Pipes
+from millpond.engine.session.tables import TableNames
 from millpond.engine.session.urls import UrlSchemes
 
 
@@ -16,7 +17,7 @@ class Engine:
         workers = WorkerRunner(runtime)
         self.durability = JobDurability(workers, runtime, runtime.journal) if runtime.journal else Durability(workers)
         self.caches = Caches(self.durability.most_memory_failures)
-        self.pipes, self.urls = Pipes(runtime.scratch), UrlSchemes()
+        self.pipes, self.urls, self.tables = Pipes(runtime.scratch), UrlSchemes(), TableNames()
 
     def execution(self, text: str = "", node_limits: NodeLimits | None = None) -> Execution:
         return Execution(self.runtime, self.durability.runner, text, node_limits)

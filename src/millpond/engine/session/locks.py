@@ -51,13 +51,13 @@ class ReadWriteLock:
         Leaving waits for no reader, so that a failure or Ctrl-C before anything was written ends the statement at once.
         """
         with self._changed:
-            self._is_shared = True
+            was_shared, self._is_shared = self._is_shared, True
             self._changed.notify_all()
         try:
             yield
         finally:
             with self._changed:
-                self._is_shared = False
+                self._is_shared = was_shared
 
     def exclude_readers(self) -> None:
         with self._changed:

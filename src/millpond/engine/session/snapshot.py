@@ -26,6 +26,8 @@ class Snapshot:
     temporaries: frozenset[str] = frozenset()
     #: The Arrow files that views refer to.
     arrow_paths: frozenset[str] = frozenset()
+    #: Whether a view or a macro may read a Delta or Iceberg table.
+    has_table_views: bool = False
     #: The text of each PREPARE, by its name in lower case.
     prepared: Mapping[str, str] = field(default_factory=dict)
 

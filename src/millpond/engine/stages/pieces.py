@@ -9,6 +9,7 @@ from millpond.engine.execution.runners import replayed
 from millpond.engine.execution.tasks import Execution, TaskOptions, error_for
 from millpond.engine.jobs.task_keys import is_known
 from millpond.engine.session.inspector import SnapshotInspector
+from millpond.engine.session.tables import MARK
 from millpond.engine.stages.descriptions import describe_stage, unsplit
 from millpond.errors import QueryError
 from millpond.events import Stage
@@ -75,7 +76,8 @@ class PieceTasks:
         job = replace(job, is_generated=True)
         for own in (below.job for below in op.walk() if isinstance(below, Opaque) and below.job):
             job = replace(job, parameters=own.parameters or job.parameters, inputs={**own.inputs, **job.inputs})
-            job = replace(job, tuning={}, is_generated=False)
+            tables = {name: view for name, view in own.views.items() if name.startswith(MARK)}
+            job = replace(job, tuning={}, is_generated=False, views={**job.views, **tables})
         return job
 
     def submit(self, piece: StagePiece, stage: Stage, remaining: int) -> tuple[int, Future[Result | Failure]]:

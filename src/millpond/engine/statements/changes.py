@@ -63,7 +63,7 @@ def apply(scope: StatementScope, change: Change) -> Query | int | None:
         if change.returning:  # first, since an error in it must leave the table as it is
             rows = returned(change, split.table, changes.returned.name, split.finding.actions)
             text = f"FROM (\n{rows}\n) AS returned({names})"
-            step = Step(sql=text, parameters=_parameters(scope, text), inputs=(changes.returned,))
+            step = Step(sql=text, parameters=parameters_in(scope, text), inputs=(changes.returned,))
             result = Query(engine, stored.store(engine, step, None))
         applier.apply(changes, held)
     return result or changes.count
@@ -78,7 +78,11 @@ def explain(scope: StatementScope, change: Change) -> str:
 def _is_surely_small(scope: StatementScope, change: Change) -> bool:
     """As far as can be told without a question to an executor. A view may yet hide a large file."""
     text, databases = change.whole.text, scope.engine.catalog.snapshot().environment.databases
-    if any(reads(text, tokens(text))) or Mentions.of(text).calls & _MAKES_ROWS:
+    if (
+        any(reads(text, tokens(text)))
+        or scope.engine.catalog.snapshot().has_table_views
+        or Mentions.of(text).calls & _MAKES_ROWS
+    ):
         return False
     size = sum(os.path.getsize(each.path) for each in databases if os.path.exists(each.path))
     return fits_in_place(size * _COMPRESSION, first_goal(scope.engine, None))
@@ -108,7 +112,7 @@ def _split(scope: StatementScope, change: Change) -> _SplitChange | None:
         if table is None or table.has_triggers or "rowid" in map(str.lower, table.order):
             return None
         source = source_query(change)
-        found = finding(change, table, _columns(scope, source) if source else ())
+        found = finding(change, table, columns_in(scope, source) if source else ())
     except (NotUnderstood, QueryError):
         return None
     # A sequence is drawn from as the rows are applied, which is after they are returned, and in the table's schema.
@@ -117,10 +121,10 @@ def _split(scope: StatementScope, change: Change) -> _SplitChange | None:
         return None
     for text in found.queries:
         with contextlib.suppress(QueryError):
-            _columns(scope, text)
+            columns_in(scope, text)
             if change.returning:
-                _columns(scope, with_tables({"found_mp_": text}, returned(change, table, "found_mp_", found.actions)))
-            of_query = replace(scope, parameters=_parameters(scope, text))
+                columns_in(scope, with_tables({"found_mp_": text}, returned(change, table, "found_mp_", found.actions)))
+            of_query = replace(scope, parameters=parameters_in(scope, text))
             if Mentions.of(text).advances_sequence or of_query.advances_sequence(with_empty_frames(scope, text)):
                 return None
             return _SplitChange(table, found, of_query.query(text))
@@ -129,19 +133,21 @@ def _split(scope: StatementScope, change: Change) -> _SplitChange | None:
 
 def _returned_names(scope: StatementScope, change: Change, table: DatabaseTable) -> str:
     query = naming_query(change, table)
-    columns = _ask(scope, query, _parameters(scope, query), ToTypes(), writes=True).rows
+    columns = _ask(scope, query, parameters_in(scope, query), ToTypes(), writes=True).rows
     return ", ".join(identifier(name) for name, _ in columns)
 
 
-def _columns(scope: StatementScope, query: str) -> list[str]:
-    return [name for name, _ in _ask(scope, with_empty_frames(scope, query), _parameters(scope, query), ToTypes()).rows]
+def columns_in(scope: StatementScope, query: str) -> list[str]:
+    return [
+        name for name, _ in _ask(scope, with_empty_frames(scope, query), parameters_in(scope, query), ToTypes()).rows
+    ]
 
 
 def _ask(
     scope: StatementScope, text: str, parameters: Parameters | None, output: Output, *, writes: bool = False
 ) -> Result:
     inspector = SnapshotInspector(scope.engine)
-    job = text_job(inspector, text, parameters)
+    job = text_job(inspector, text, parameters, only_binds=True)
     try:
         return inspector.answer(replace(job, output=output, environment=replace(job.environment, writes=writes)))
     except QueryError as error:
@@ -150,7 +156,7 @@ def _ask(
     return _ask(scope, text, with_numbers(parameters), output, writes=writes)
 
 
-def _parameters(scope: StatementScope, query: str) -> Parameters | None:
+def parameters_in(scope: StatementScope, query: str) -> Parameters | None:
     """Those of a query that is made of the statement's parts."""
     given = scope.parameters
     if given is not None and not isinstance(given, Mapping):

@@ -58,7 +58,8 @@ def define_views(engine: Engine, views: Mapping[str, str], script: str) -> None:
     """
     mentions = Mentions.of(script if views else "")
     for name in filter(mentions.may_use, views):
-        definition = Definition(f"CREATE VIEW {identifier(name)} AS {views[name]}", "CREATE", is_known=True)
+        head = f"CREATE VIEW {identifier(name)} AS "
+        definition = Definition(head + views[name], "CREATE", is_known=True, view_start=len(head))
         try:
             define_whole(engine, definition, None)
         except QueryError as error:

@@ -53,7 +53,8 @@ class StatementScope:
         try:
             with self.engine.catalog.lock.held(write=False):
                 inspector = SnapshotInspector(self.engine)
-                exported = inspector.answer(text_job(inspector, f"EXPLAIN (SQL) {query}", self.parameters))
+                job = text_job(inspector, f"EXPLAIN (SQL) {query}", self.parameters, only_binds=True)
+                exported = inspector.answer(job)
                 return Mentions.of(exported.rows[0][-1]).advances_sequence
         except QueryError as error:
             return "attached in read-only mode" in str(error).partition("\n")[0]

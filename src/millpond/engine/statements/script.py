@@ -12,6 +12,7 @@ from millpond.engine.statements import changes, definitions, settings, writes
 from millpond.engine.statements.limits import check_script
 from millpond.engine.statements.parameters import parameters_for
 from millpond.engine.statements.scope import Frames, StatementScope
+from millpond.engine.statements.table_targets import table_change
 from millpond.engine.statements.transactions import Transactions
 from millpond.errors import DiskBudgetError, MillpondError, QueryError
 from millpond.plan.duck.kinds import (
@@ -66,7 +67,9 @@ class Scripts:
         plans, catalog = [], self._engine.catalog
         for statement, names in self._statements(script):
             scope = StatementScope(self._engine, self._transactions, parameters_for(names, parameters), _NO_FRAMES)
-            if isinstance(statement, Select | Fill) or (isinstance(statement, Copy) and not statement.is_whole):
+            if change := table_change(scope, statement):
+                plans.append(change.explain())
+            elif isinstance(statement, Select | Fill) or (isinstance(statement, Copy) and not statement.is_whole):
                 plans.append(scope.query(statement.query).explain())
             elif isinstance(statement, Change):
                 plans.append(changes.explain(scope, statement))
@@ -98,6 +101,9 @@ class Scripts:
         if isinstance(statement, Copy):  # it only reads the catalog, so other queries may run beside it
             return copy(scope.query(statement.query), statement)
         with self._changing_catalog():
+            if change := table_change(scope, statement):
+                with self._engine.catalog.lock.shared():  # it changes none of the session's own tables
+                    return change.apply()
             if isinstance(statement, Transaction):
                 self._transactions.apply(statement)
             elif isinstance(statement, AnySetting):

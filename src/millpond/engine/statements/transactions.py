@@ -32,6 +32,10 @@ class Transactions:
         self._engine = engine
         self._open: _OpenTransaction | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """As in DuckDB, an error spoils the transaction, so that a COMMIT cannot keep half of it."""

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from millpond.engine.binding.reading import configure_readers
-from millpond.engine.binding.text_jobs import configured_job
+from millpond.engine.binding.tables import marked_names
+from millpond.engine.binding.text_jobs import configured_job, text_job, with_tables_read
 from millpond.engine.execution.tasks import TaskOptions
 from millpond.engine.query import Query
 from millpond.engine.session.engine import Engine
@@ -23,8 +24,12 @@ def define_whole(engine: Engine, statement: Definition, parameters: Parameters |
     inspector = SnapshotInspector(engine)
     configured = configure_readers(inspector, statement.text, parameters, may_lack_files=statement.defines_macro)
     job, arrow = configured_job(inspector, configured, parameters)
-    job = replace(job, commit_marker=commit_marker(engine))
+    only_binds = statement.view_start is not None or statement.defines_macro
+    job = replace(with_tables_read(inspector, job, only_binds=only_binds), commit_marker=commit_marker(engine))
     result = _run(engine, statement, job, None, TaskOptions(is_known=statement.is_known))
+    for name in marked_names(job.sql) if only_binds else ():
+        engine.tables.keep(name)
+        engine.catalog.change(has_table_views=True)
     if arrow:
         engine.catalog.change(arrow_paths=inspector.snapshot.arrow_paths.union(arrow))
     return _count(result)
@@ -39,7 +44,7 @@ def write_whole(
     """
     runtime, inspector = engine.runtime, SnapshotInspector(engine)
     engine.urls.note(statement.paths)
-    job, _ = configured_job(inspector, configure_readers(inspector, statement.text, parameters), parameters)
+    job = text_job(inspector, statement.text, parameters)
     if statement.returns_rows:
         job = replace(job, output=ToArrow(str(runtime.scratch.new_folder("result"))))
     stage = None

@@ -74,9 +74,12 @@ class AttachedInputs:
         return Measurements(transfer_seconds=seconds, transfer_bytes=size)
 
     @contextlib.contextmanager
-    def views(self, connection: _Connection, views: Mapping[str, str]) -> Iterator[None]:
+    def views(self, connection: _Connection, job: Job) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
-            for name, query in views.items():
+            for name, columns in job.tables.items():
+                _execute(connection, f"CREATE TEMP TABLE {identifier(name)} ({columns})")
+                undo.callback(_execute, connection, f"DROP TABLE temp.main.{identifier(name)}")
+            for name, query in job.views.items():
                 _execute(connection, f"CREATE TEMP VIEW {identifier(name)} AS {query}")
                 undo.callback(_execute, connection, f"DROP VIEW temp.main.{identifier(name)}")
             yield

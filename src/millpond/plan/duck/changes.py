@@ -9,17 +9,18 @@ from dataclasses import replace
 
 from millpond.plan.duck.kinds import Change, Clause, Match, OnConflict, WholeWrite
 from millpond.plan.duck.syntax import NotUnderstood
-from millpond.plan.duck.tokens import QUERY_STARTS, Token, closing, separated, tokens
+from millpond.plan.duck.tokens import QUERY_STARTS, Token, closing, name_end, separated, tokens
 
 _Words = Sequence[Token]
 _VERBS = ("update", "delete", "merge", "insert")
 _AFTER_TARGET = ("set", "using", "where")
 
 
-def read_change(whole: WholeWrite, words: _Words) -> Change:
+def read_change(whole: WholeWrite, words: _Words, *, takes_values: bool = False) -> Change:
+    """An INSERT of a list of values is small, and is left to DuckDB unless it `takes_values`."""
     text = _with_numbers(whole.text, words)
     try:
-        return _ChangeReader(text).change(whole, words if text == whole.text else tokens(text))
+        return _ChangeReader(text, takes_values).change(whole, words if text == whole.text else tokens(text))
     except (IndexError, ValueError, StopIteration):
         raise NotUnderstood(f"this form of {whole.label}") from None
 
@@ -30,13 +31,6 @@ def query_start(words: _Words, at: int) -> str | None:
         at += 1
     is_column = words[at].word == "values" and at + 1 < len(words) and words[at + 1].text in (",", ")")
     return words[at].word if words[at].keyword in QUERY_STARTS and not is_column else None
-
-
-def name_end(words: _Words, at: int) -> int:
-    """The place after a name with dots that starts here."""
-    while at + 1 < len(words) and words[at + 1].text == ".":
-        at += 2
-    return at + 1
 
 
 def _with_numbers(text: str, words: _Words) -> str:
@@ -92,8 +86,8 @@ def _after_order(words: _Words) -> tuple[bool, _Words]:
 
 
 class _ChangeReader:
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, takes_values: bool) -> None:
+        self._text, self._takes_values = text, takes_values
 
     def change(self, whole: WholeWrite, words: _Words) -> Change:
         start = next((at for at in _places(words, *_VERBS) if not at or words[at - 1].text == ")"), 0)
@@ -181,7 +175,7 @@ class _ChangeReader:
     def _insert(self, change: Change, shorthand: str, words: _Words) -> Change:
         by_name, words = _after_order(words)
         names, words = ((), words) if query_start(words, 0) else _after_list(words)
-        if query_start(words, 0) in (None, "values"):  # a list of values is small
+        if query_start(words, 0) in (None, None if self._takes_values else "values"):
             raise ValueError
         conflict = (
             OnConflict((), Clause("both", "update" if shorthand == "replace" else "nothing")) if shorthand else None

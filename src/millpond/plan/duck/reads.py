@@ -3,9 +3,9 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from millpond.plan.duck.tokens import DESCRIBES, QUERY_STARTS, Token, closing, separated
+from millpond.plan.duck.tokens import DESCRIBES, QUERY_STARTS, Token, closing, name_end, separated
 from millpond.sqltext import identifier, literal, literal_list
 
 #: The kind of file that each of DuckDB's readers takes.
@@ -45,6 +45,8 @@ class Read:
     has_alias: bool = False
     #: Whether a call can stand there only after a FROM, as in `DESCRIBE 't.csv'`.
     lacks_from: bool = False
+    #: Whether it is a name of three parts or more, which may be in an Iceberg catalog, and is never a path.
+    is_qualified: bool = False
 
     def text(self, kind: str, patterns: Sequence[str] | None, options: Mapping[str, str], alias: str) -> str:
         """As a call with further options, and with other paths unless those are None."""
@@ -70,6 +72,9 @@ def reads(text: str, words: Sequence[Token]) -> Iterator[Read]:
             yield _named(words, at, at, word.value)
         elif "".join(following[:2]) in _BARE_ENDINGS and following[2:] not in (["."], ["("]):
             yield _named(words, at, at + 2, f"{word.value}.{words[at + 2].text}")
+        elif (last := name_end(words, at) - 1) >= at + 4 and [w.text for w in words[last + 1 : last + 2]] != ["("]:
+            name = ".".join(part.value for part in words[at : last + 1 : 2])
+            yield replace(_named(words, at, last, name), is_qualified=True)
 
 
 def _named(words: Sequence[Token], first: int, last: int, name: str) -> Read:

@@ -13,7 +13,7 @@ import duckdb
 
 from millpond.errors import QueryError
 from millpond.plan.duck import syntax
-from millpond.plan.duck.changes import name_end, query_start, read_change
+from millpond.plan.duck.changes import query_start, read_change
 from millpond.plan.duck.kinds import (
     TEMPORARY_SCHEMA,
     Attachment,
@@ -34,7 +34,7 @@ from millpond.plan.duck.kinds import (
     WholeWrite,
 )
 from millpond.plan.duck.mentions import SEQUENCE_CALLS
-from millpond.plan.duck.tokens import DESCRIBES, QUERY_STARTS, Token, closing, separated, tokens
+from millpond.plan.duck.tokens import DESCRIBES, QUERY_STARTS, Token, closing, name_end, separated, tokens
 from millpond.sqltext import identifier
 
 _Words = Sequence[Token]

@@ -53,6 +53,13 @@ def closing(words: Sequence[Token], opening: int) -> int:
     return next((n for n in range(opening + 1, len(words)) if words[n].depth <= words[opening].depth), len(words) - 1)
 
 
+def name_end(words: Sequence[Token], at: int) -> int:
+    """The place after a name with dots that starts here."""
+    while at + 1 < len(words) and words[at + 1].text == ".":
+        at += 2
+    return at + 1
+
+
 def separated(words: Sequence[Token]) -> list[list[Token]]:
     """The items of a list with commas between them."""
     groups = itertools.groupby(words, lambda word: word.text == "," and word.depth == words[0].depth)

@@ -143,6 +143,10 @@ class Source(ABC):
         """It may leave out any rows that fail one of these. The filter still runs, and may be offered again."""
         return self
 
+    def filtered_by_any(self, clauses: Sequence[tuple[Comparison, ...]]) -> "Source":
+        """The same for rows that fail all comparisons of one of these, as of an IN or an OR."""
+        return self
+
     @abstractmethod
     def select(self, fields: Mapping[str, str], inputs: QueryInputs) -> str:
         """A query that yields only these fields, each under its key. What that query reads is added to `inputs`."""

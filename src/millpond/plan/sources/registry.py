@@ -67,6 +67,9 @@ class Registry:
     def arrow(self, files: tuple[FileStamp, ...], measured: Callable[[], Ipc]) -> Ipc:
         return self._remembered((Ipc, files), measured)
 
+    def table(self, key: object, opened: Callable[[], Source]) -> Source:
+        return self._remembered((Source, key), opened)
+
     def _schemas(self, files: FileSet) -> Sequence[Alike]:
         return self._remembered((Alike, files.files, type_options(files.options)), lambda: read_schemas(files))
 

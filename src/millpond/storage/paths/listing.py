@@ -51,6 +51,9 @@ class Lister:
 
     def find(self, request: Find) -> Found:
         paths = [_plain(path) for path in request.paths]
+        may_be_table = request.kind is None and len(paths) == 1 and not _is_plain_file(paths[0])
+        if may_be_table and (table := table_formats.format_at(paths[0])):
+            return Found(table, (paths[0].removesuffix("/"),), ())
         literal = self._matches_of([glob.escape(path) if not _is_remote_glob(path) else "" for path in paths])
         parts = [
             Found(names.kind_of(path), (glob.escape(path),), tuple(files)) if files else self._several(path, request)
@@ -159,6 +162,12 @@ class Lister:
 
 def _plain(path: str) -> str:
     return os.path.expanduser(names.without_file_scheme(path))
+
+
+def _is_plain_file(path: str) -> bool:
+    """As far as its name tells, which spares a store the questions."""
+    is_named_so = names.kind_of(path) is not None and not path.endswith(".metadata.json")
+    return is_url(path) and (is_named_so or "*" in path or bool(names.parted(path)[1]))
 
 
 def _as_folder(path: str) -> tuple[str, str]:

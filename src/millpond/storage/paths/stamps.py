@@ -8,6 +8,9 @@ from millpond.storage.stores import fetching, urls
 from millpond.storage.stores.remote import is_url, redacted
 from millpond.tasks import FileStamp
 
+#: In place of the time of a file that is never changed, as those of a table are not.
+IMMUTABLE = -1
+
 
 def stamp(path: str) -> FileStamp:
     if "://" in path and is_url(path):
@@ -24,6 +27,8 @@ def stamp(path: str) -> FileStamp:
 def verify(stamps: Iterable[FileStamp]) -> None:
     """A URL is checked only if this process has just read it, so that no request is spent on the others."""
     for frozen in stamps:
+        if frozen.modified == IMMUTABLE:
+            continue
         if not ("://" in frozen.path and is_url(frozen.path)) and stamp(frozen.path) != frozen:
             raise fetching.changed(frozen.path)
     fetching.confirm()

@@ -1,7 +1,7 @@
 """Recognising Delta, Iceberg and Hudi tables, whose folders are not plain folders of Parquet files.
 
 Their logs say which files count. The folder also holds the files of earlier versions, and no reader of the table sees
-a file that the log does not name. So Millpond neither reads such a folder nor writes into it.
+a file that the log does not name. So such a folder is neither read nor written as plain files.
 """
 
 import contextlib
@@ -13,7 +13,10 @@ from typing import NamedTuple
 
 from millpond.errors import QueryError
 from millpond.storage.paths import names
-from millpond.storage.stores import remote
+from millpond.storage.paths.stamps import stamp
+from millpond.storage.stores import remote, transfer
+from millpond.storage.stores.fetching import open_input
+from millpond.tasks import FileStamp
 
 # For the folder of each format's log: what such a table is called, and how the names of the files in it start.
 _LOGS = {
@@ -25,10 +28,14 @@ _LOGS = {
     ".hoodie": ("a Hudi table", re.compile(r"[^.]")),
 }
 _IN_LOG = re.compile(rf"(?:^|(?<=/))({'|'.join(map(re.escape, _LOGS))})/([^/]+)$")
+_COMMIT = re.compile(r"\d{20}\.(json|checkpoint\..*)")
+_NUMBERED = re.compile(r"v?(\d+)[.-]")
+_METADATA_FILE = re.compile(r"(^|/)metadata/[^/*]+\.metadata\.json$")
 # A log shows itself in its first names, and an ordinary folder called `metadata` may be vast.
 _PROBED_NAMES = 1000
 _WHY = (
-    "Only its log says which files and rows are current, and Millpond does not read that log. "
+    "Only its log says which files and rows are current: read a Delta or Iceberg table by FROM 'folder', read_delta or "
+    "read_iceberg. "
     "To read the files as they are, with the rows of all versions, name them with a glob or a list"
 )
 
@@ -37,6 +44,49 @@ class LakeTable(NamedTuple):
     #: Its folder, with a closing slash.
     root: str
     called: str
+
+
+def format_at(path: str) -> str | None:
+    """That of the table which has this folder or metadata file."""
+    if _METADATA_FILE.search(path):
+        return "iceberg"
+    called = next((table.called for table in _probed([path.removesuffix("/") + "/"], ("_delta_log", "metadata"))), None)
+    return called and called.split()[1].lower()
+
+
+def delta_head(folder: str) -> FileStamp | None:
+    """Its newest commit."""
+    newest = max(filter(_COMMIT.fullmatch, _names(f"{folder}/_delta_log")), default=None)
+    return stamp(f"{folder}/_delta_log/{newest}") if newest else None
+
+
+def iceberg_head(location: str) -> FileStamp | None:
+    """The current metadata file of a table that is known by its path alone.
+
+    Among `v1`, `v2` and so on the last counts, since the hint is written after the commit. Other names are a catalog's.
+    """
+    if location.endswith(".metadata.json"):
+        return stamp(location)
+    listed = _names(folder := f"{location}/metadata")
+    files = [name for name in listed if name.endswith(".metadata.json") and not name.startswith(".")]
+    numbers = {name: int(found[1]) for name in files if (found := _NUMBERED.match(name))}
+    newest = [name for name, number in numbers.items() if number == max(numbers.values())] or files
+    if "version-hint.text" in listed and not all(name.startswith("v") for name in newest):
+        with open_input(f"{folder}/version-hint.text") as file:
+            hint = file.read().decode().strip()
+        newest = [name for name in files if name in (hint, f"{hint}.metadata.json")] or newest
+    elif len(numbers) < len(files):
+        newest += [name for name in files if name not in numbers and name not in newest]
+    if newest[1:]:
+        either = " or ".join(sorted(newest)[:2])
+        raise QueryError(f"its current version may be {either}; name the metadata file, or the table's catalog")
+    return stamp(f"{folder}/{newest[0]}") if newest else None
+
+
+def _names(folder: str) -> list[str]:
+    if remote.is_url(folder):
+        return [name for name, *_ in transfer.files(folder)]
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def refuse_reading(folder: str, listed: Iterable[str] = (), data: Sequence[str] = ()) -> None:
@@ -71,8 +121,9 @@ def _refuse_writing(target: str, tables: Iterable[LakeTable]) -> None:
     for table in tables:
         raise QueryError(
             remote.redacted(
-                f"cannot write to {target}: {_relation(f'{target}/', table)}. Millpond does not write its log, so the "
-                "table's readers would miss new files, and fail on replaced ones. Write to another folder"
+                f"cannot write to {target}: {_relation(f'{target}/', table)}. Plain files are not in its log, so "
+                "its readers would miss new ones, and fail on replaced ones. Write to another folder, or to a Delta or "
+                "Iceberg table by INSERT, write_delta or write_iceberg"
             )
         )
 
@@ -82,8 +133,8 @@ def _among(paths: Iterable[str]) -> list[LakeTable]:
     return sorted({LakeTable(at.string[: at.start()], _LOGS[at[1]][0]) for at in found if _LOGS[at[1]][1].match(at[2])})
 
 
-def _probed(roots: Iterable[str]) -> Iterator[LakeTable]:
-    for root, log in itertools.product(roots, _LOGS):
+def _probed(roots: Iterable[str], logs: Iterable[str] = _LOGS) -> Iterator[LakeTable]:
+    for root, log in itertools.product(roots, logs):
         yield from _among(f"{root}{log}/{name}" for name in _first_names(root + log))
 
 

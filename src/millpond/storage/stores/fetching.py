@@ -198,6 +198,6 @@ def _from_s3(store: Any, path: str, file: FileStamp, start: int, stop: int) -> b
         data, tag = store.read_range(path, start, stop)
     except (FileNotFoundError, EOFError):
         raise changed(file.path) from None
-    if urls.version(tag) != file.modified:
+    if file.modified >= 0 and urls.version(tag) != file.modified:
         raise changed(file.path)
     return cast(bytes, data)

@@ -46,6 +46,14 @@ class Client:
         self._next_search = 0.0
         self._connect(*_looked_up(os.environ))
 
+    @property
+    def settings(self) -> tuple[str, str | None, Keys | None]:
+        """Its endpoint, region and keys, for a library that makes its own requests."""
+        meta, found = self._current[0].meta, self._session.get_credentials()
+        frozen = found.get_frozen_credentials() if found else None
+        region = None if meta.region_name == "aws-global" else meta.region_name
+        return meta.endpoint_url, region, frozen and (frozen.access_key, frozen.secret_key, frozen.token)
+
     def call(self, method: str, **arguments: Any) -> Any:
         """Raises an `OSError` that names the store, once botocore has used up its attempts."""
         while True:
@@ -97,7 +105,7 @@ class Client:
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
         self.attempts: int = client.meta.config.retries["total_max_attempts"]
         self.secrets = self.secrets | set(filter(None, keys or ()))
-        self._current = client, keys
+        self._session, self._current = session, (client, keys)
 
 
 def code_of(error: OSError) -> str:

@@ -129,7 +129,7 @@ class Parquet(Source):
             if len(starts) > 2 * len(parts) and self.within is None:  # a row group's first rows are the cheapest
                 firsts = sorted({max(start for start in starts if start <= part.start) for part in parts})
                 parts = [whole[first : first + rows] for first in firsts]
-            slices += [Parquet(self.shared, range(file, file + 1), part) for part in parts]
+            slices += [replace(self, files=range(file, file + 1), within=part) for part in parts]
         return slices
 
     def buffer_bytes(self, fields: Sequence[str]) -> float:

@@ -1,0 +1,1 @@
+"""Delta and Iceberg tables in a session: naming and opening them, and writing to them."""
