@@ -1,6 +1,6 @@
 """Millpond runs SQL, DataFrames and Python over data of any size inside a memory limit that holds.
 
-The public surface is the names in `__all__`, and `millpond.nodes`. Every other submodule is private.
+The public surface is the names in `__all__`, `PolarsEngine` and `millpond.nodes`. Every other submodule is private.
 """
 
 from importlib import import_module
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         read_json,
         read_parquet,
         scan_arrow,
+        scan_polars,
         sql,
         wait,
     )
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
         when,
     )
     from millpond.api.group_by import GroupBy
+    from millpond.api.polars_plans.engine import PolarsEngine as PolarsEngine
     from millpond.api.session import Session
 
 __version__ = "0.1.0"
@@ -116,6 +118,7 @@ __all__ = [
     "read_parquet",
     "row_index",
     "scan_arrow",
+    "scan_polars",
     "sql",
     "sql_expr",
     "struct",
@@ -133,6 +136,11 @@ _LAZY = ("expressions.public.functions", "dataframe", "default")
 def __getattr__(name: str) -> object:
     if name == "nodes":
         return import_module("millpond.nodes")
+    if name == "PolarsEngine":  # not in `__all__`, since `import *` must work without Polars
+        import_module("millpond.api.arguments.extras").require("polars", name)
+        import_module("polars")  # first, since `millpond run` loads the package below as that import ends
+        import_module("millpond.api.polars_plans.version").check_version()
+        return import_module("millpond.api.polars_plans.engine").PolarsEngine
     for module in _LAZY if name in __all__ else ():
         if name in (found := vars(import_module(f"millpond.api.{module}"))):
             return found[name]
@@ -140,4 +148,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "PolarsEngine", "__version__"]

@@ -26,6 +26,11 @@ def default_session() -> Session:
         return _sessions[os.getpid()]
 
 
+def set_default_session(session: Session) -> None:
+    with _lock:
+        _sessions[os.getpid()] = session
+
+
 def sql(text: str, /, params: Mapping[str, Any] | Sequence[Any] | None = None, **frames: Any) -> DataFrame:
     """`Session.sql`, on the session of the frames, or else the default one."""
     owner = next((frame._frame.session for frame in frames.values() if isinstance(frame, DataFrame)), None)
@@ -50,6 +55,11 @@ def scan_arrow(dataset: Any) -> DataFrame:
 def from_polars(frame: "pl.DataFrame | pl.LazyFrame", partitions: int = 1) -> DataFrame:
     """`Session.from_polars`."""
     return default_session().from_polars(frame, partitions)
+
+
+def scan_polars(frame: "pl.LazyFrame") -> DataFrame:
+    """`Session.scan_polars`."""
+    return default_session().scan_polars(frame)
 
 
 def from_items(items: Iterable[Any], partitions: int = 1) -> DataFrame:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from millpond.api.arguments.extras import require
 from millpond.api.arguments.paths import Paths
 from millpond.api.connection import Connection
 from millpond.api.dataframe import DataFrame
@@ -93,7 +94,18 @@ class Session(Observing):
             cluster_id=cluster_id,
             shuffle_path=shuffle_path,
         )
-        self._connection = Connection(Runtime(settings), progress=progress)
+        self._start(Runtime(settings), progress)
+
+    @classmethod
+    def _of(cls, runtime: Runtime, *, progress: bool) -> Self:
+        """For a command, which closes the runtime itself."""
+        session = cls.__new__(cls)
+        session._start(runtime, progress)
+        session._close.atexit = False
+        return session
+
+    def _start(self, runtime: Runtime, progress: bool) -> None:
+        self._connection = Connection(runtime, progress=progress)
         self._node_context: RuntimeContext | None = None
         self._process = os.getpid()
         self._close = weakref.finalize(self, _close, self._connection.runtime, self._connection.monitor, self._process)
@@ -228,6 +240,15 @@ class Session(Observing):
     def from_polars(self, frame: "pl.DataFrame | pl.LazyFrame", partitions: int = 1) -> DataFrame:
         """A lazy frame is collected first."""
         return DataFrame._of(tables.from_polars(self, frame, partitions))
+
+    def scan_polars(self, frame: "pl.LazyFrame") -> DataFrame:
+        """A lazy frame of Polars', whose plan runs inside the limit whenever the rows are asked for."""
+        require("polars", "scan_polars")
+        import polars  # noqa: F401  # first, since `millpond run` loads the package below as that import ends
+
+        from millpond.api.polars_plans.running import scanned
+
+        return DataFrame._of(scanned(self, frame))
 
     def from_items(self, items: Iterable[Any], partitions: int = 1) -> DataFrame:
         """From dicts, which need not all have the same keys; or from other values, as the column `item`."""

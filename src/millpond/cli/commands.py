@@ -10,14 +10,14 @@ import sys
 from importlib import import_module
 
 from millpond.cli import arguments as grammar
+from millpond.cli.statuses import STATUSES, ScriptExit
 from millpond.cluster.runtime import Runtime
-from millpond.errors import ConfigError, DiskBudgetError, MillpondError, OutOfMemoryError
+from millpond.errors import DiskBudgetError, MillpondError
 from millpond.processes import end_unclaimed
 from millpond.storage.jobs.journal import ending_for
 from millpond.storage.stores.remote import redacted
 from millpond.terminal import printable
 
-_STATUSES = {ConfigError: 2, OutOfMemoryError: 3, DiskBudgetError: 4}
 # Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.
 _QUIET_MILLISECONDS = 10_000
 
@@ -46,7 +46,10 @@ def exit_status() -> int:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         print(f"millpond: {_safe(str(error))}", file=sys.stderr)
-        return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 1)
+        return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 1)
+    except ScriptExit as ending:
+        sys.stdout.flush()
+        return ending.status
     except _Signalled as signalled:
         return signalled.status
     except BrokenPipeError:  # as in `millpond sql ... | head`
@@ -58,7 +61,7 @@ def exit_status() -> int:
             f"millpond: out of disk: cannot write {_safe(error.filename or 'the result')}: {error.strerror}",
             file=sys.stderr,
         )
-        return _STATUSES[DiskBudgetError]
+        return STATUSES[DiskBudgetError]
     return 0
 
 
@@ -74,7 +77,7 @@ def _run(arguments: argparse.Namespace) -> None:
         root = grammar.job_root(arguments)
         import_module("millpond.cli.jobs").run(root, arguments)
         return
-    is_job = arguments.command == "sql"
+    is_job = arguments.command in ("sql", "run")
     settings = grammar.settings(arguments)
     if arguments.command == "doctor":
         import_module("millpond.cli.doctor").run(settings)
@@ -82,7 +85,7 @@ def _run(arguments: argparse.Namespace) -> None:
     with contextlib.closing(Runtime(settings)) as runtime:
         end_unclaimed()  # a cluster has its own workers
         # Imported only now, so that the workers start while DuckDB loads here.
-        command = import_module("millpond.cli.demo" if arguments.command == "demo" else "millpond.cli.sql")
+        command = import_module(f"millpond.cli.{'sql' if arguments.command == 'explain' else arguments.command}")
         if is_job and settings.job_root and "job_id" not in settings.given:
             logging.getLogger("millpond").warning("to resume this job, add --job-id %s", settings.job_id)
         try:

@@ -10,7 +10,7 @@ from millpond import processes
 
 def main() -> NoReturn:
     try:
-        if sys.argv[1:2] in (["sql"], ["explain"]):
+        if sys.argv[1:2] in (["sql"], ["explain"], ["run"]):
             processes.spawn_ahead(processes.WORKER)
         status = import_module("millpond.cli.commands").exit_status()
     finally:

@@ -35,7 +35,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     refuse_overwriting_data(arguments, script)
     connection = Connection(runtime, progress=not arguments.quiet)
     if arguments.stats:
-        _write_stats(arguments.stats, connection)  # a path that cannot be written should not cost a whole run
+        write_stats(arguments.stats, connection)  # a path that cannot be written should not cost a whole run
     try:
         with observed(connection, arguments), connection.working():
             connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
@@ -45,7 +45,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
                 _run_script(connection, script, arguments)
     finally:
         if arguments.stats:
-            _write_stats(arguments.stats, connection)
+            write_stats(arguments.stats, connection)
 
 
 def _run_script(connection: Connection, script: str, arguments: argparse.Namespace) -> None:
@@ -114,7 +114,7 @@ def _with_piped_data(script: str, runtime: Runtime) -> str:
     return script
 
 
-def _write_stats(path: str, connection: Connection) -> None:
+def write_stats(path: str, connection: Connection) -> None:
     try:
         Path(path).write_text(json.dumps(connection.statistics.as_dict(), indent=2) + "\n")
     except OSError as error:

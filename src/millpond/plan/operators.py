@@ -194,6 +194,8 @@ class Apply(Op):
     keys: tuple[str, ...] = ()
     #: Rows out for each row in.
     growth: float = 1
+    #: If all rows are one group: why they must be.
+    unsplit: str = ""
 
     def _columns(self) -> tuple[str, ...]:
         return tuple(self.outputs)

@@ -150,7 +150,7 @@ class Code:
 class FunctionCall:
     code: Code
     #: What the function is given, and what it returns.
-    kind: Literal["batches", "groups", "rows", "lists of rows", "filter"]
+    kind: Literal["batches", "groups", "runs of groups", "rows", "lists of rows", "filter"]
     batch_format: str = "arrow"
     batch_rows: int | None = None
     #: The name and DuckDB type of each column that it returns; empty until that is known.

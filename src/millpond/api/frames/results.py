@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("millpond")
 
 # How many times their size in Arrow the rows take in each form, with the copies made on the way.
-_AS_ARROW, _AS_FRAME, _AS_DICTS = 1.1, 3, 16
+_AS_ARROW, AS_FRAME, _AS_DICTS = 1.1, 3, 16
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 10, 80
 _SHOWN_AS_TEXT = (*exports.TEXTUAL, "UHUGEINT", "INTERVAL", "TIME", "TIME_NS", "DATE", "TIMESTAMP")
 
@@ -67,7 +67,7 @@ def to_dicts(frame: FrameValue) -> list[dict[str, Any]]:
 def batches(frame: FrameValue) -> Iterator["pa.RecordBatch"]:
     schema = _current_schema(frame)
     exported, names = _exported(frame, schema), [name for name, _ in schema]
-    with contextlib.closing(_streams(exported)) as readers:
+    with contextlib.closing(streams(exported)) as readers:
         for reader in readers:
             yield from reader if exported is frame else (batch.rename_columns(names) for batch in reader)
 
@@ -88,12 +88,12 @@ def to_arrow(frame: FrameValue) -> "pa.Table":
     if frame.lazy_schema is not None:
         return _exact(frame, frame.schema, _AS_ARROW)
     # Asking for the types costs as much as a small query, and the rows show whether that is needed.
-    table = _held(frame, _AS_ARROW)
+    table = held(frame, _AS_ARROW)
     if not may_be_altered(table) or (exported := _exported(frame, _current_schema(frame))) is frame:
         return table
     names = table.column_names
     del table
-    return _held(exported, _AS_ARROW).rename_columns(names)
+    return held(exported, _AS_ARROW).rename_columns(names)
 
 
 def to_pandas(frame: FrameValue) -> "pd.DataFrame":
@@ -102,7 +102,7 @@ def to_pandas(frame: FrameValue) -> "pd.DataFrame":
 
     schema = _current_schema(frame)
     ((zone,),) = SnapshotInspector(frame.engine).ask("SELECT system.main.current_setting('TimeZone')")
-    return as_pandas(_exact(frame, schema, _AS_FRAME, exports.TEXTUAL), schema, zone)
+    return as_pandas(_exact(frame, schema, AS_FRAME, exports.TEXTUAL), schema, zone)
 
 
 def to_polars(frame: FrameValue) -> "pl.DataFrame":
@@ -111,7 +111,7 @@ def to_polars(frame: FrameValue) -> "pl.DataFrame":
 
     from millpond.executor.arrow_values import for_polars, losses_in_frames
 
-    table = _exact(frame, _current_schema(frame), _AS_FRAME, exports.TEXTUAL)
+    table = _exact(frame, _current_schema(frame), AS_FRAME, exports.TEXTUAL)
     converted = pl.DataFrame(for_polars(table))
     for loss in losses_in_frames(table):
         log.warning("%s", loss)
@@ -178,11 +178,11 @@ def _exported(frame: FrameValue, schema: Schema, as_text: Collection[str] = ()) 
 
 def _exact(frame: FrameValue, schema: Schema, factor: float, as_text: Collection[str] = ()) -> "pa.Table":
     exported = _exported(frame, schema, as_text)
-    table = _held(exported, factor)
+    table = held(exported, factor)
     return table if exported is frame else table.rename_columns([name for name, _ in schema])
 
 
-def _held(frame: FrameValue, factor: float) -> "pa.Table":
+def held(frame: FrameValue, factor: float) -> "pa.Table":
     import pyarrow as pa
 
     with frame.working(), writing.results_folder(frame.query) as folder:
@@ -190,7 +190,7 @@ def _held(frame: FrameValue, factor: float) -> "pa.Table":
         return pa.concat_tables(reader.read_all() for reader in _readers(results))
 
 
-def _streams(frame: FrameValue) -> Generator["pa.RecordBatchReader", None, None]:
+def streams(frame: FrameValue) -> Generator["pa.RecordBatchReader", None, None]:
     connection = frame.session._live()
     with (
         frame.working(),

@@ -42,6 +42,8 @@ class Mapped(Table):
     returns: Returns
     #: For groups, how many of the input's last columns are their keys, which the function does not see.
     keys: int = 0
+    #: As in `Apply`.
+    unsplit: str = ""
 
     def recipe(self) -> object:
         return self.call.code.digest
@@ -74,9 +76,8 @@ class Mapped(Table):
         }
 
         def applied(op: Op) -> Op:
-            return Project(
-                Apply(Project(op, given | keys), call, arguments, outputs, tuple(keys), self.returns.growth), restored
-            )
+            rows, growth = Project(op, given | keys), self.returns.growth
+            return Project(Apply(rows, call, arguments, outputs, tuple(keys), growth, self.unsplit), restored)
 
         ops = tuple(map(applied, [resolver.whole(rows)] if keys else rows.partitions))
         return Rows(names, tuple(outputs), types, ops)

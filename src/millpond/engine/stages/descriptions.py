@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from millpond.events import Stage
 from millpond.plan.memory import needs, plan_need
-from millpond.plan.operators import ROW_WISE, Op, Opaque, Union, Whole
+from millpond.plan.operators import ROW_WISE, Apply, Op, Opaque, Union, Whole
 from millpond.plan.recursion import Recursion
 from millpond.plan.split import python
 from millpond.plan.split.goal import Goal
@@ -55,7 +55,8 @@ def _settled_reason(stage: Stage, piece: Op, goal: Goal, *, calls_python: bool) 
 
 def unsplit(op: Op) -> tuple[tuple[str, str], ...]:
     marked = (below for below in op.walk() if isinstance(below, Whole | Opaque))
-    return tuple(((o.child if isinstance(o, Whole) else o).label, o.reason) for o in marked)
+    calls = ((below.label, below.unsplit) for below in op.walk() if isinstance(below, Apply) and below.unsplit)
+    return (*(((o.child if isinstance(o, Whole) else o).label, o.reason) for o in marked), *calls)
 
 
 def reason_for(ops: Sequence[Op], goal: Goal) -> str:

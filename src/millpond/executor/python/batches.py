@@ -59,11 +59,11 @@ class Caller:
         self._most_rows = min(call.batch_rows or usual, most_rows or call.batch_rows or usual)
 
     def results(self, batches: Iterable[pa.RecordBatch], first_rows: int = _FIRST_ROWS) -> Iterator[pa.Table]:
-        if self._call.kind != "groups":
+        if "groups" not in self._call.kind:
             first_rows = 1 if ceiling.is_soft() else first_rows  # a batch that is too long would be fatal
             yield from self._in_batches(_Rows(batches), min(self._most_rows, self._call.batch_rows or first_rows))
             return
-        for group in _groups(batches):
+        for group in _groups(batches) if self._call.kind == "groups" else _runs(batches, self._largest_batch() / 2):
             yield from self.called(group, 1)
 
     def _in_batches(self, stream: _Rows, rows: int) -> Iterator[pa.Table]:
@@ -115,7 +115,7 @@ class Caller:
 
     def _results(self, function: Any, table: pa.Table) -> Iterator[pa.Table]:
         match self._call.kind:
-            case "batches" | "groups":
+            case "batches" | "groups" | "runs of groups":
                 yield from tables_in(function(given_as(table, self._call.batch_format)), self._name, self._hints)
             case "filter":
                 yield table.filter(pa.array([bool(function(row)) for row in rows_of(table)], pa.bool_()))
@@ -127,6 +127,21 @@ class Caller:
                 while some := list(itertools.islice(rows, count)):
                     yield (result := as_table(some, self._name, self._hints))
                     count = max(1, min(_MOST_PYTHON_ROWS, count * _GROWTH, len(some) * MiB // (result.nbytes + 1)))
+
+
+def _runs(batches: Iterable[pa.RecordBatch], size: float) -> Iterator[pa.Table]:
+    """As `_groups`, with as many in each table as make about this many bytes."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        rows = batch.remove_column(last := batch.num_columns - 1)
+        if sum(each.nbytes for each in held) + rows.nbytes >= size:
+            ends = pc.run_end_encode(batch.column(last)).run_ends
+            if start := ends[-2].as_py() if len(ends) > 1 else 0:
+                yield pa.Table.from_batches([*held, rows.slice(0, start)])
+                held, rows = [], rows.slice(start)
+        held.append(rows)
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -30,7 +30,9 @@ def preload(calls: Sequence[FunctionCall], threads: int, *, is_task: bool) -> No
     pa.set_cpu_count(threads)
     for call in calls:
         import_module(call.batch_format if call.batch_format != "arrow" else "pyarrow")
-    if is_task or any(call.kind not in ("batches", "groups") or call.batch_format == "pandas" for call in calls):
+    if is_task or any(
+        call.kind not in ("batches", "groups", "runs of groups") or call.batch_format == "pandas" for call in calls
+    ):
         pa.array([0]).to_pylist()  # this loads pandas, where that is installed
     if is_task:
         import_module("pyarrow.parquet")

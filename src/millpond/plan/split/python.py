@@ -84,9 +84,10 @@ def escalate(planner: Planner, piece: Op, goal: Goal, failure: Failure) -> Goal 
     is_one_call = failure.rows_done == 0
     if goal.failures >= (1 if is_one_call else _MOST_FAILURES):
         unit = "group" if any(isinstance(op, Apply) and op.keys for op in piece.walk()) else "row"
+        reasons = (op.unsplit for op in piece.walk() if isinstance(op, Apply) and op.unsplit)
         return Culprit(
             f"the function {failure.function or ', '.join(planner.python_calls(piece))}",
-            f"one {unit} is too much for it",
+            next(reasons, f"one {unit} is too much for it"),
             0,
         )
     alone = replace(goal.for_sql(), may_share=False, failures=goal.failures + 1, most_rows=goal.most_rows)
@@ -133,7 +134,9 @@ async def _cut(planner: Planner, op: Op, count: int, goal: Goal) -> list[Op]:
     if isinstance(op, Apply) and op.keys:
         count = max(count, math.ceil(own_need(op).state / (goal.capacity / 3)))
         keys = [SortKey(key) for key in op.keys]
-        ranges = await by_range(planner, [(op.child, keys)], count, goal.for_sql()) if count > 1 else None
+        ranges = (
+            await by_range(planner, [(op.child, keys)], count, goal.for_sql()) if count > 1 and not op.unsplit else None
+        )
         return [op.with_inputs(*piece.inputs) for piece in ranges] if ranges else [op]
     if count == 1 or isinstance(op, Limit):
         return [op]

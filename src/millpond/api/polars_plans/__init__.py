@@ -1,0 +1,1 @@
+"""Polars' lazy plans, run by Millpond. Nothing outside this package knows their format."""

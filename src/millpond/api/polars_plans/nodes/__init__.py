@@ -1,0 +1,1 @@
+"""A rule for each kind of node in a plan."""
