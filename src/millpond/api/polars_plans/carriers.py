@@ -40,6 +40,8 @@ _STAND_INS: dict[Dtype, Dtype] = {
 def carrier(dtype: Dtype) -> Dtype:
     """As a type of Polars'."""
     kind = dtype.base_type()
+    if dtype.is_extension():
+        return carrier(dtype.ext_storage())
     if kind in _SAME or kind is pl.Decimal or (kind is pl.Datetime and (dtype.time_unit, dtype.time_zone) in _MOMENTS):
         return dtype
     if kind is pl.Datetime and dtype.time_unit == "us":
@@ -78,6 +80,8 @@ def encoded(value: pl.Expr, dtype: Dtype) -> pl.Expr:
     if (own := carrier(dtype)) == dtype:
         return value
     match dtype:
+        case pl.BaseExtension():
+            return encoded(value.ext.storage(), dtype.ext_storage())
         case pl.List() | pl.Array():
             items = value.arr.to_list() if isinstance(dtype, pl.Array) else value
             return items if is_native(dtype.inner) else items.list.eval(encoded(pl.element(), dtype.inner))
@@ -99,6 +103,8 @@ def decoded(value: pl.Expr, dtype: Dtype) -> pl.Expr:
     if dtype.base_type() in _SAME:
         return value
     match dtype:
+        case pl.BaseExtension():
+            return decoded(value, dtype.ext_storage()).ext.to(dtype)
         case pl.List() | pl.Array():
             is_plain = is_native(dtype.inner) and "time_zone='" not in repr(dtype.inner)
             return (value if is_plain else value.list.eval(decoded(pl.element(), dtype.inner))).cast(dtype)

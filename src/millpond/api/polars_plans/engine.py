@@ -53,7 +53,7 @@ class PolarsEngine(pl.Engine):
     def _run(self) -> PolarsRun:
         return PolarsRun(self.session, self._is_strict)
 
-    def collect(self, lf: pl.LazyFrame, *, background: bool = False, **_: Any) -> Any:  # type: ignore[override]
+    def collect(self, lf: pl.LazyFrame, *, background: bool = False, **_: Any) -> Any:
         if background:
             raise NotImplementedError("Millpond has no background mode; use collect_async")
         return self._run.collect([lf])[0]

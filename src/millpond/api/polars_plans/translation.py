@@ -97,4 +97,6 @@ def _without_height(node: Tree) -> Tree:
     if wrapper is None or label_of(wrapper) != "HStack" or _HEIGHT not in str(wrapper["HStack"]["exprs"]):
         return node
     (source,) = dsl.inputs(wrapper)
+    if "Select" in verb:
+        verb = {"Select": verb["Select"] | {"expr": [e for e in verb["Select"]["expr"] if e != {"Column": _HEIGHT}]}}
     return dsl.with_inputs(verb, lambda _: source) if dsl.lazy(source).collect_schema() else node

@@ -26,6 +26,11 @@ class Translating:
         return {name: self.column(dtype) for name, dtype in schema.items()}
 
 
+def piece_of(place: object, size: int) -> str:
+    """Rounding towards zero makes the piece there twice as wide, which does no harm."""
+    return f"({place}) // {size}"
+
+
 @dataclass(frozen=True)
 class View:
     step: PlanStep
@@ -86,6 +91,20 @@ class View:
             {position: f"row_number() OVER ({order_by(() if is_free else view.order)}) - 1"}, keeps_order=is_free
         )
         return replace(view, order=(OrderKey(position),), ties=(), is_total=True, is_sorted=is_free), position
+
+    def checked_sorted(self, context: Translating, key: PlanColumn) -> "View":
+        """Polars raises an error if the rows are not sorted by the key."""
+        if self.order[:1] and self.order[0].column == key and not self.order[0].descending:
+            return self
+        view, before = self.settled(context), context.column(key.dtype)
+        view = view.extended({before: f"lag({key}) OVER ({order_by(view.order)})"}, keeps_order=False)
+        return view.where([f"CASE WHEN {before} > {key} THEN error('not sorted') ELSE true END"])
+
+    def overlapped(self, context: Translating, place: PlanColumn, reach: int, size: int) -> tuple["View", PlanColumn]:
+        """Each row once for every piece of `size` that is within `reach` of its place, and that piece's number."""
+        pieces = f"range({piece_of(f'{place} - {reach}', size)}, {piece_of(f'{place} + {reach}', size)} + 1)"
+        piece = context.column(pl.Int64())
+        return self.extended({piece: f"unnest(coalesce({pieces}, error('no place')))"}), piece
 
     def renamed_apart(self, context: Translating) -> "View":
         """With columns of its own, as a side of a join needs, since the other may be the same step."""

@@ -16,13 +16,15 @@ from millpond.api.polars_plans.carriers import Dtype
 from millpond.api.polars_plans.dsl import Tree, Unsupported, parts
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.aggregates import aggregate_sql
-from millpond.api.polars_plans.expressions.scalars import NoSql, ScalarSql, is_plain
-from millpond.api.polars_plans.expressions.windows import reach, window_sql
+from millpond.api.polars_plans.expressions.scalars import NoSql, ScalarSql, is_plain, need
+from millpond.api.polars_plans.expressions.windows import reach, span, window_sql
 from millpond.api.polars_plans.graph import OrderKey, PlanColumn, PolarsStep, SqlStep, order_by, passed
-from millpond.api.polars_plans.view import Translating, View
+from millpond.api.polars_plans.view import Translating, View, piece_of
 
 # The rows of a piece that overlaps its neighbours, unless the overlap calls for more.
 _PIECE_ROWS, _SMALL_PIECE_ROWS = 1 << 16, 4
+#: A piece of a time series is so many times as long as the window.
+SPANS_IN_A_PIECE = 8
 
 
 class Evaluator:
@@ -98,7 +100,7 @@ class Evaluator:
                 keys.append(OrderKey(column, down, last))
             else:
                 encoded = dsl.expression(self.named(column))._row_encode(descending=down, nulls_last=last)
-                keys.append(OrderKey(self.column(dsl.tree_of(encoded))))
+                keys.append(OrderKey(self.column(dsl.tree_of(encoded.cast(pl.Binary)))))
         return keys
 
     def named(self, column: PlanColumn, like: Tree | None = None) -> Tree:
@@ -113,7 +115,7 @@ class Evaluator:
             return tree
         if not trees.keeps_length(tree, self.schema):
             raise Unsupported(f"{_label(tree)} changes the number of rows")
-        for attempt in (self._by_window, self._by_operands, self._by_neighbours):
+        for attempt in (self._by_window, self._by_operands, self._by_neighbours, self._by_time):
             with self._trying():
                 return attempt(tree)
         if self.partition:
@@ -164,7 +166,7 @@ class Evaluator:
     def _by_operands(self, tree: Tree) -> Tree:
         if parts(tree)[0] in ("Over", "Agg", "Rolling"):
             raise NoSql
-        probes = {}
+        probes: dict[str, Dtype] = {}
 
         def stand_in(operand: Tree) -> Tree:
             if trees.is_constant(operand):
@@ -193,16 +195,31 @@ class Evaluator:
             first = dsl.expression(self.row_wise(dsl.tree_of(value.first(ignore_nulls=True))))
             self._in_polars({column: dsl.tree_of(dsl.expression(over(first.head(1).append(value))).slice(1))}, "rows")
         else:
-            self._overlapping(column, over(value), rows)
+            self.view, place = self.view.with_position(self.context)
+            size = max(4 * rows, _SMALL_PIECE_ROWS if self.context.is_small else _PIECE_ROWS)
+            self._overlapping(column, over(value), place, rows, size)
         return self.named(column, tree)
 
-    def _overlapping(self, column: PlanColumn, tree: Tree, rows: int) -> None:
-        view, place = self.view.with_position(self.context)
-        size = max(4 * rows, _SMALL_PIECE_ROWS if self.context.is_small else _PIECE_ROWS)
-        pieces = f"unnest(range(greatest({place} - {rows}, 0) // {size}, ({place} + {rows}) // {size} + 1))"
-        self.view = view.extended({(piece := self.context.column(pl.Int64())): pieces})
+    def _by_time(self, tree: Tree) -> Tree:
+        name, options = trees.called(tree)
+        need(name in ("Rolling", "RollingExprBy") and not self.partition and self.context.may_compute)
+        given = trees.operands(tree)
+        need(all(trees.is_row_wise(each, self.schema) for each in given[name == "Rolling" :]))
+        index, column = self.column(given[1]), self.context.column(self.dtype(tree))
+        durations = [options["period"], options["offset"]] if name == "Rolling" else [options["options"]["window_size"]]
+        width = span(index.dtype, *durations)
+        self.view = self.view.checked_sorted(self.context, index) if name == "Rolling" else self.view
+        self._overlapping(column, tree, self.stored(index), width, SPANS_IN_A_PIECE * width)
+        return self.named(column, tree)
+
+    def stored(self, index: PlanColumn) -> PlanColumn:
+        """A date or a time as the number that it is stored as."""
+        return self.column(dsl.tree_of(dsl.expression(self.named(index)).to_physical().cast(pl.Int64)))
+
+    def _overlapping(self, column: PlanColumn, tree: Tree, place: PlanColumn, width: int, size: int) -> None:
+        self.view, piece = self.view.overlapped(self.context, place, width, size)
         self._in_polars({column: tree}, "groups", [piece], within=piece)
-        self.view = self.view.where([f"{place} // {size} = {piece}"])
+        self.view = self.view.where([f"{piece_of(place, size)} = {piece}"])
 
     def _at_once(self, tree: Tree) -> PlanColumn:
         view, place = self.view.with_position(self.context)

@@ -96,6 +96,24 @@ def _words(value: Any) -> Iterator[tuple[str, Any]]:
         yield value, None
 
 
+def reads_rows(tree: Tree) -> bool:
+    return any(word in ("Column", "Selector", "Len") for word, _ in _words(tree))
+
+
+def outside_groups(tree: Tree) -> Iterator[Tree]:
+    """It and its parts, outermost first, but not those that are computed for each group."""
+    yield tree
+    for operand in () if parts(tree)[0] in ("Over", "Rolling") else operands(tree):
+        yield from outside_groups(operand)
+
+
+def replaced(tree: Tree, old: list[Tree], new: list[Tree]) -> Tree:
+    """Among the parts that `outside_groups` gives."""
+    if tree in old:
+        return new[old.index(tree)]
+    return tree if parts(tree)[0] in ("Over", "Rolling") else with_operands(tree, lambda each: replaced(each, old, new))
+
+
 def columns_read(tree: Tree, schema: Schema) -> list[str]:
     found = list(_words(tree))
     if any(word == "Selector" for word, _ in found):

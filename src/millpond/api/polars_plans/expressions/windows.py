@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from millpond.api.polars_plans.carriers import sql_type
+from millpond.api.polars_plans.carriers import Dtype, sql_type
 from millpond.api.polars_plans.dsl import Tree
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.scalars import NoSql, constant, is_float, is_number, is_plain, is_whole, need
@@ -14,6 +14,7 @@ from millpond.api.polars_plans.graph import OrderKey
 if TYPE_CHECKING:
     from millpond.api.polars_plans.expressions.evaluation import Evaluator
 
+_DAY, _UNITS = 86_400 * 10**9, {"ns": 1, "us": 10**3, "ms": 10**6}
 _SO_FAR = " ROWS UNBOUNDED PRECEDING"
 _RUNNING = {"CumSum": "sum", "CumMin": "min", "CumMax": "max", "CumCount": "count"}
 _DISTINCT = ("Boolean.IsFirstDistinct", "Boolean.IsLastDistinct", "Boolean.IsUnique", "Boolean.IsDuplicated")
@@ -83,3 +84,12 @@ def reach(tree: Tree) -> int | None:
     except NoSql:
         return None
     return abs(count) if isinstance(count, int) and options != "Drop" else None
+
+
+def span(index: Dtype, *durations: Tree) -> int:
+    """At least the sum of Polars' durations, in the units that the index is stored in."""
+    unit = _DAY if index == pl.Date else _UNITS[index.time_unit] if index == pl.Datetime else 1
+    need(index in (pl.Date, pl.Datetime) or is_whole(index))
+    days = sum(31 * each["months"] + 7 * each["weeks"] + each["days"] for each in durations)
+    slack = bool(days and getattr(index, "time_zone", None))  # for a change of the clocks
+    return int(((days + slack) * _DAY + sum(each["nsecs"] for each in durations)) // unit + 1)

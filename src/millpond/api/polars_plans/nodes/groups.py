@@ -10,18 +10,23 @@ from millpond.api.polars_plans import dsl
 from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.aggregates import aggregate_sql
-from millpond.api.polars_plans.expressions.evaluation import Evaluator
-from millpond.api.polars_plans.expressions.scalars import NoSql
+from millpond.api.polars_plans.expressions.evaluation import SPANS_IN_A_PIECE, Evaluator
+from millpond.api.polars_plans.expressions.scalars import NoSql, need
+from millpond.api.polars_plans.expressions.windows import span
 from millpond.api.polars_plans.graph import OrderKey, PlanColumn, SqlStep, order_by, passed
 from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
-from millpond.api.polars_plans.view import Translating, View
+from millpond.api.polars_plans.view import Translating, View, piece_of
+
+_UNITS = {"months": "mo", "weeks": "w", "days": "d", "nsecs": "ns"}
 
 
 def group_by(context: Translating, node: Tree, views: Sequence[View]) -> View:
     (view,), payload = views, node["GroupBy"]
     given, evaluator = trees.expanded(payload["keys"], view.schema), Evaluator(context, view)
     if not given:
-        raise Unsupported("Polars' windows without a group_by need all rows at once")
+        with contextlib.suppress(NoSql):
+            return _over_time(context, node, view)
+        raise Unsupported("Polars' windows with these options need all rows at once, unless they have a group_by")
     names = [next(iter(trees.outputs(tree, view.schema))) for tree in given]
     if all(trees.is_scalar(tree, view.schema) for tree in given) and not context.may_compute:
         raise Unsupported("it has only one group")
@@ -148,6 +153,37 @@ def _by_polars(context: Translating, node: Tree, view: View, keys: Mapping[str, 
         keyed = {"GroupBy": payload | {"keys": [*given, *({"Column": name} for name in same)]}}
         made = in_polars(context, node, [wide], "groups", [columns], plan=over_slots(keyed, [wide]), same=same)
     return replace(made, order=(*firsts, *made.order) if firsts else (), is_total=bool(firsts))
+
+
+def _over_time(context: Translating, node: Tree, view: View) -> View:
+    """Windows without keys are given one: the stretch of time that they lie in."""
+    payload, evaluator = node["GroupBy"], Evaluator(context, view)
+    how = payload["options"]["rolling"] or payload["options"]["dynamic"]
+    need(how and context.may_compute and not payload["apply"])
+    index = view.columns[name := how["index_column"]]
+    width, evaluator.view = span(index.dtype, how["period"], how["offset"]), view.checked_sorted(context, index)
+    if is_rolling := "every" not in how:
+        place = evaluator.stored(index)
+        view, piece = evaluator.view.overlapped(context, place, width, SPANS_IN_A_PIECE * width)
+    else:  # where windows overlap or are shifted, the first one depends on the first row
+        need(how["every"] == how["period"] and span(index.dtype, how["offset"]) == 1 and not how["offset"]["nsecs"])
+        need((how["closed_window"], how["start_by"]) == ("Left", "WindowBound"))
+        need(getattr(index.dtype, "time_zone", None) in (None, "UTC"))
+        every, value = how["every"], dsl.expression({"Column": name})
+        need(index.dtype != pl.Date or not every["nsecs"])
+        text = "".join(f"{every[key]}{unit}" for key, unit in _UNITS.items() if every[key])
+        piece = evaluator.column(
+            dsl.tree_of(value // every["nsecs"] if every["parsed_int"] else value.dt.truncate(text))
+        )
+        view = evaluator.view
+    wide = replace(view, columns={**view.columns, **(same := hidden([piece]))})
+    plan = over_slots({"GroupBy": payload | {"keys": [{"Column": each} for each in same]}}, [wide])
+    made = in_polars(context, node, [wide], "groups", [[piece]], plan=plan, same=same)
+    made = replace(made, order=(OrderKey(piece), *made.order), is_total=True)
+    if not is_rolling:
+        return made
+    place = (after := Evaluator(context, made)).stored(made.columns[name])
+    return after.view.where([f"{piece_of(place, SPANS_IN_A_PIECE * width)} = {piece}"])
 
 
 def pivot(context: Translating, node: Tree, views: Sequence[View]) -> View:

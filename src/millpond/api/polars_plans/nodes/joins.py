@@ -8,7 +8,7 @@ from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
 from millpond.api.polars_plans.expressions.scalars import is_plain, is_whole
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, SqlStep, order_by, passed
+from millpond.api.polars_plans.graph import OrderKey, PlanColumn, SqlStep, passed
 from millpond.api.polars_plans.nodes import projections, rows
 from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
 from millpond.api.polars_plans.view import Translating, View
@@ -31,10 +31,7 @@ def join(context: Translating, node: Tree, views: Sequence[View]) -> View:
     if options["slice"] or not left.columns or not right.columns or how not in (*_KINDS, "Cross", "AsOf"):
         raise Unsupported("Polars must join all rows at once")
     if kind == "NonEqui" or how == "Cross":
-        if how not in ("Inner", "Cross"):
-            raise Unsupported("an outer join on conditions needs all rows at once")
-        view = _joined(left, right, "JOIN", "true", names, [*left.columns.values(), *right.columns.values()], options)
-        return projections.where(context, view, condition.get("predicates", []))
+        return _on_conditions(context, left, right, names, options, condition.get("predicates", []))
     given = [trees.expanded(condition[key], view.schema) for key, view in (("left_on", left), ("right_on", right))]
     (left, own), (right, theirs) = (_keyed(context, *pair) for pair in zip((left, right), given, strict=True))
     pairs = list(zip(own, theirs, strict=True))
@@ -77,6 +74,27 @@ def join(context: Translating, node: Tree, views: Sequence[View]) -> View:
         merged[column := context.column(a.dtype)] = f"coalesce({a}, {b})"
         columns[list(left.columns).index(str(name))] = column
     return _joined(left, right, _KINDS[how], tests, names, columns, options, merged)
+
+
+def _on_conditions(
+    context: Translating, left: View, right: View, names: Sequence[str], options: Tree, conditions: list[Tree]
+) -> View:
+    """For an outer join, the pairs that match are joined back to the rows by their places."""
+    how, columns = options["how"], [*left.columns.values(), *right.columns.values()]
+    if how not in ("Inner", "Cross", "Left", "Right"):
+        raise Unsupported(f"a {how.lower()} join on conditions needs all rows at once")
+    if how == "Left":
+        left, place = left.with_position(context)
+    elif how == "Right":
+        right, place = right.with_position(context)
+    pairs = projections.where(context, _joined(left, right, "JOIN", "true", names, columns, options), conditions)
+    if how in ("Inner", "Cross"):
+        return pairs
+    (whole, other), same = (left, right) if how == "Left" else (right, left), context.column(place.dtype)
+    found = SqlStep((pairs.step,), passed(other.kept) | {same: place.name}, lambda rows: f"FROM {rows}")
+    items = passed([*whole.kept, *other.kept])
+    step = SqlStep((whole.step, found), items, lambda a, b: f"FROM {a} LEFT JOIN {b} ON {place} = {same}")
+    return replace(pairs, step=step)
 
 
 def _names(given: Sequence[Tree]) -> list[str | None]:
@@ -139,7 +157,7 @@ def _as_of(
     if not is_known or not context.may_compute or not is_plain(own.dtype):
         return _by_polars(context, node, left, right, by)
     if how["check_sortedness"] and not by:
-        left, right = _checked(context, left, own), _checked(context, right, theirs)
+        left, right = left.checked_sorted(context, own), right.checked_sorted(context, theirs)
     keys, is_backward = [*(b for _, b in by), theirs], how["strategy"] == "Backward"
     if right.unique is None or not right.unique <= set(keys):
         right = rows.distinct_on(context, right, keys, "Last" if is_backward else "First", keeps_order=True)
@@ -153,15 +171,6 @@ def _as_of(
         (left.step, right.step), passed([*left.kept, *kept]), lambda a, b: f"FROM {a} ASOF LEFT JOIN {b} ON {tests}"
     )
     return replace(left, step=step, columns=dict(zip(names, columns, strict=True)), is_sorted=False)
-
-
-def _checked(context: Translating, view: View, key: PlanColumn) -> View:
-    """Polars raises an error if the rows are not sorted by the key."""
-    if view.order[:1] and view.order[0].column == key and not view.order[0].descending:
-        return view
-    view, before = view.settled(context), context.column(key.dtype)
-    view = view.extended({before: f"lag({key}) OVER ({order_by(view.order)})"}, keeps_order=False)
-    return view.where([f"CASE WHEN {before} > {key} THEN error('not sorted') ELSE true END"])
 
 
 def _by_polars(context: Translating, node: Tree, left: View, right: View, pairs: _Pairs) -> View:

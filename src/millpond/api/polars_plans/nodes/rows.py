@@ -14,7 +14,7 @@ from millpond.api.polars_plans.graph import OrderKey, PlanColumn, PlanStep, SqlS
 from millpond.api.polars_plans.nodes.polars_steps import over_slots
 from millpond.api.polars_plans.view import Translating, View
 
-_MOST_ROWS = (1 << 62) - 1
+_MOST_ROWS = 1 << 52  # far enough from the greatest BIGINT that limits and offsets can be added up
 
 
 def sort(context: Translating, node: Tree, views: Sequence[View]) -> View:
@@ -108,7 +108,7 @@ def stacked(context: Translating, views: Sequence[View]) -> View:
     """Views with the same columns, each with its own order."""
     columns, side = context.columns(views[0].schema), context.column(pl.Int32())
     steps: list[PlanStep] = []
-    order, ties, shared = [OrderKey(side)], list[OrderKey](), dict[object, OrderKey]()
+    order, ties, shared = [OrderKey(side)], list[OrderKey](), dict[tuple[int, bool, bool, bool, str], OrderKey]()
     for number, view in enumerate(views):
         items = {columns[name]: each.name for name, each in view.columns.items()} | {side: str(number)}
         for place, key in enumerate(view.keys):
@@ -118,8 +118,8 @@ def stacked(context: Translating, views: Sequence[View]) -> View:
                 shared[kind] = replace(key, column=context.column(key.column.dtype))
             items[shared[kind].column] = key.column.name
         steps.append(SqlStep((view.step,), items, lambda rows: f"FROM {rows}"))
-    for kind, key in sorted(shared.items(), key=lambda pair: pair[0][0]):  # type: ignore[index]
-        (order if kind[1] else ties).append(key)  # type: ignore[index]
+    for kind, key in sorted(shared.items(), key=lambda pair: pair[0][0]):
+        (order if kind[1] else ties).append(key)
     items = passed([*columns.values(), *(key.column for key in (*order, *ties))])
     step = SqlStep(
         tuple(steps), items, lambda *names: f"FROM ({' UNION ALL BY NAME '.join(f'FROM {n}' for n in names)})"
@@ -137,18 +137,26 @@ def merge_sorted(context: Translating, node: Tree, views: Sequence[View]) -> Vie
 
 def side_by_side(context: Translating, node: Tree, views: Sequence[View]) -> View:
     options = node["HConcat"]["options"]
-    if (
-        options["broadcast_unit_length"]
-        or not all(view.columns for view in views)
-        or (options["strict"] and not context.may_compute)
-    ):
+    if options["broadcast_unit_length"] or not all(view.columns for view in views):
         raise Unsupported("Polars must compare the heights of its frames")
+    return aligned(context, views, is_strict=options["strict"])
+
+
+def aligned(context: Translating, views: Sequence[View], scalars: Sequence[View] = (), is_strict: bool = True) -> View:
+    """Their columns side by side, row for row. Each of the `scalars` has one row, which is repeated."""
+    views, scalars = views or scalars[:1], scalars if views else scalars[1:]
+    if is_strict and views[1:] and not context.may_compute:
+        raise Unsupported("Polars must compare the heights of its columns")
     view, place = views[0].with_position(context)
     for other, theirs in (each.renamed_apart(context).with_position(context) for each in views[1:]):
-        uneven = "error('the frames differ in height')" if options["strict"] else f"coalesce({place}, {theirs})"
+        uneven = "error('the frames differ in height')" if is_strict else f"coalesce({place}, {theirs})"
         items = passed([*view.columns.values(), *other.columns.values()])
         condition = f"{place} = {theirs}"
         items[place := context.column(pl.Int64())] = f"CASE WHEN {condition} THEN {theirs} ELSE {uneven} END"
         step = SqlStep((view.step, other.step), items, lambda a, b, on=condition: f"FROM {a} FULL JOIN {b} ON {on}")
         view = View(step, {**view.columns, **other.columns}, (OrderKey(place),), is_total=True)
+    for other in (each.renamed_apart(context) for each in scalars):
+        items = passed([*view.kept, *other.columns.values()])
+        step = SqlStep((view.step, other.step), items, lambda a, b: f"FROM {a}, {b}")
+        view = replace(view, step=step, columns={**view.columns, **other.columns}, is_sorted=False)
     return view

@@ -84,10 +84,10 @@ def scan(context: Translating, node: Tree, _views: Sequence[View] = (), conditio
         return view
     size = sum(map(os.path.getsize, files)) if files else None
     plans = _parts(node, plan, files, schema) if files else [plan]
-    plans = [(each if condition is None else each.filter(condition)).serialize() for each in plans]
+    sent = [(each if condition is None else each.filter(condition)).serialize() for each in plans]
     columns, position = context.columns(schema), context.column(pl.Int64())
     state = [(path, os.path.getsize(path), os.path.getmtime(path)) for path in files] if files else uuid.uuid4()
-    step = ScanStep((), plans, columns, position, _UNKNOWN_ROWS if size is None else size / _ROW_BYTES + 1, state)
+    step = ScanStep((), sent, columns, position, _UNKNOWN_ROWS if size is None else size / _ROW_BYTES + 1, state)
     return View.numbered(step, columns, position)
 
 
