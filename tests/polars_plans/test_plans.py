@@ -122,7 +122,6 @@ def test_batches_and_several_results(engine):
         EVENTS.select("nosuch"),
         EVENTS.select(col("user").cast(pl.Int64)),
         EVENTS.join(EVENTS, on="user", validate="1:1"),
-        EVENTS.select(col("id") % 90).group_by_dynamic("id", every="10i").agg(pl.len()),
         EVENTS.select(amount.drop_nulls(), "id"),
     ],
 )

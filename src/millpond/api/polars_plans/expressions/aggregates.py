@@ -48,7 +48,7 @@ def aggregate_sql(evaluator: "Evaluator", tree: Tree, over: str) -> str:
         given = trees.operands(given[0])
     values = _values(evaluator, given[0])
     need(not values.is_distinct or name == "Implode")
-    need(not (over and values.conditions and name in ("First", "Last")))  # as windows they take no FILTER
+    need(not (over and (name == "Gather" or (values.conditions and name in ("First", "Last")))))  # no FILTER there
 
     def call(text: str, *more: str) -> str:
         conditions = " AND ".join([*values.conditions, *more])

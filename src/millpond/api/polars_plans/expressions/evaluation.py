@@ -153,6 +153,7 @@ class Evaluator:
             if options["order_by"]:
                 by, how = options["order_by"]
                 is_several = trees.called(by)[0] == "RowEncode" and not how["descending"]
+                need(is_several or trees.called(by)[0] != "RowEncode")
                 given = trees.operands(by) if is_several else [by]
                 self._first = tuple(self.order_keys(given, [how["descending"]], [how["nulls_last"] and not is_several]))
             self.partition = keys

@@ -141,6 +141,8 @@ def outputs(tree: Tree, schema: Schema) -> Schema:
 
 def dtype_of(tree: Tree, schema: Schema) -> Dtype:
     variant, payload = parts(tree)
+    if called(tree)[0] == "RowEncode":  # its own type has no class in Python, so it is always cast to this
+        return pl.Binary()
     return schema[payload] if variant == "Column" else next(iter(outputs(tree, schema).values()))
 
 
