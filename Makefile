@@ -2,6 +2,7 @@ PYTHON ?= python3
 SHARED ?= ../shared
 DATA ?= $(or $(TMPDIR),/var/tmp)/millpond-data
 EVERY ?= 1
+POLARS_TESTS ?=
 QUERIES ?= 100000
 BIN := $(CURDIR)/.venv/bin
 MISSED = touch $(DATA)/missed
@@ -50,12 +51,13 @@ test-vm: .venv/dev .venv/kernel
 	VM_KERNEL=$(CURDIR)/.venv/kernel $(BIN)/pytest tests/vm/cgroups.py
 
 # Needs the shared workloads, their checker, and DuckDB's own suites, of whose SQL files it runs every EVERY-th.
-test-shared: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-sql $(DATA)/duckdb-parquet $(DATA)/delta-tables $(DATA)/iceberg-tables
+test-shared: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-sql $(DATA)/duckdb-parquet $(DATA)/delta-tables $(DATA)/iceberg-tables $(DATA)/polars-unit
 	$(SHARED)/tools/check $(SHARED)/workloads/keys
 	$(SHARED)/tools/check $(SHARED)/workloads/tpch --tables $(DATA)/tpch0.1 --memory 2GiB --split -- --workers 2 --partitions 4
 	cd tests && $(BIN)/python -m suites.sql $(abspath $(DATA))/duckdb-sql --every $(EVERY)
 	cd tests && $(BIN)/python -m suites.parquet $(abspath $(DATA))/duckdb-parquet
 	cd tests && $(BIN)/python -m suites.tables $(abspath $(DATA))/delta-tables $(abspath $(DATA))/iceberg-tables
+	cd tests && $(BIN)/python -m suites.polars_tests $(abspath $(DATA))/polars-unit $(POLARS_TESTS)
 	$(BIN)/python benchmarks/allocation.py $(SHARED)/tools/capped
 	$(BIN)/python benchmarks/python_memory.py $(SHARED)/tools/capped
 
@@ -69,6 +71,9 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $
 	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg || $(MISSED)
 	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/cold.jsonl --cold --engines millpond duckdb || $(MISSED)
 	$(BIN)/python benchmarks/merge.py $(SHARED)/tools/capped $(DATA)/tpch10 || $(MISSED)
+	$(BIN)/python benchmarks/many_table_files.py $(SHARED)/tools/capped || $(MISSED)
+	$(BIN)/python benchmarks/polars_scripts.py $(SHARED) $(DATA)/tpch10 tpch || $(MISSED)
+	$(BIN)/python benchmarks/polars_scripts.py $(SHARED) $(DATA)/tpch10 squeeze || $(MISSED)
 	$(RACE) $(DATA)/h2o $(SHARED)/workloads/h2o $(SHARED)/workloads/slow --at-most 0.85 || $(MISSED)
 	$(RACE) $(DATA)/h2o benchmarks/everyday/h2o --at-most 1 || $(MISSED)
 	$(RACE) $(DATA)/tpch3 benchmarks/everyday/tpch --at-most 1 || $(MISSED)

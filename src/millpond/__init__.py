@@ -1,6 +1,7 @@
 """Millpond runs SQL, DataFrames and Python over data of any size inside a memory limit that holds.
 
-The public surface is the names in `__all__`, `PolarsEngine` and `millpond.nodes`. Every other submodule is private.
+The public surface is the names in `__all__`, `PolarsEngine`, `millpond.nodes` and `millpond.dbapi`. Every other
+submodule is private.
 """
 
 from importlib import import_module
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from millpond.api.group_by import GroupBy
     from millpond.api.polars_plans.engine import PolarsEngine as PolarsEngine
     from millpond.api.session import Session
+    from millpond.dbapi import connect
 
 __version__ = "0.1.0"
 __all__ = [
@@ -86,6 +88,7 @@ __all__ = [
     "concat",
     "concat_list",
     "concat_str",
+    "connect",
     "corr",
     "count",
     "create_function",
@@ -134,8 +137,10 @@ _LAZY = ("expressions.public.functions", "dataframe", "default")
 
 
 def __getattr__(name: str) -> object:
-    if name == "nodes":
-        return import_module("millpond.nodes")
+    if name in ("nodes", "dbapi"):
+        return import_module(f"millpond.{name}")
+    if name == "connect":
+        return import_module("millpond.dbapi").connect
     if name == "PolarsEngine":  # not in `__all__`, since `import *` must work without Polars
         import_module("millpond.api.arguments.extras").require("polars", name)
         import_module("polars")  # first, since `millpond run` loads the package below as that import ends

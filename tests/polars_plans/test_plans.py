@@ -46,6 +46,8 @@ IN_ORDER = {
     "top and tail": lambda e: e.sort("amount", descending=True, maintain_order=True).head(50).tail(7),
     "shift": lambda e: e.drop("tags").shift(2).drop_nulls(),
     "by a struct": lambda e: e.sort(pl.struct("tags", "id")),
+    "more rows than there can be": lambda e: e[: 2**31][-(2**31) :].slice(3),
+    "quantiles": lambda e: e.group_by("user").agg(amount.quantile(0.99), col("id").quantile(0.5)).sort("user"),
     "explode": lambda e: e.explode("tags").select("id", "tags"),
     "unpivot": lambda e: e.unpivot(["id", "amount"], index="user"),
     "pivot": lambda e: e.pivot("user", ["ann", "bo"], index="amount", values="id", aggregate_function="sum").sort(
@@ -139,6 +141,13 @@ def test_what_cannot_be_split_is_listed_or_refused(new_session):
     assert "needs all rows at once" in str(session.stats()["unsplit"])
     with pytest.raises(mp.QueryError, match="strict=True forbids: Polars' EwmMean"):
         plan.collect(engine=mp.PolarsEngine(strict=True, session=session))
+
+
+def test_eager_calls_stay_in_the_program(new_session):
+    with pl.Config(engine_affinity=(engine := mp.PolarsEngine(new_session()))):
+        pl.DataFrame({"a": [1]}).write_parquet("a.parquet")
+        assert pl.read_parquet("a.parquet").item() == 1
+    assert engine.session.stats()["tasks"] == 0
 
 
 def test_a_plan_as_a_frame(either):

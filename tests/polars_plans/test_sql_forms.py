@@ -76,6 +76,11 @@ FORMS = {
     + in_groups(["whole", "finite", "price"], pl.Expr.median, pl.Expr.std, lambda x: x.var(0))
     + in_groups(["double"], pl.Expr.median)
     + in_groups(["whole", "finite"], lambda x: x.quantile(0.3, "linear"), lambda x: x.quantile(0.9, "equiprobable"))
+    + [
+        col(name).quantile(share, method).over("key")
+        for name, share in (("whole", 0.5), ("double", 0.9))
+        for method in ("nearest", "lower", "higher")
+    ]
     + in_groups(["flag"], pl.Expr.any, pl.Expr.all)
     + in_groups(["text"], lambda x: x.str.join("|"), lambda x: x.unique_counts().entropy(base=2), pl.Expr.len)
     + in_groups(["text"], lambda x: x.filter("flag").last(), lambda x: x.first(ignore_nulls=True))

@@ -45,7 +45,12 @@ def test_a_tables_folder_is_not_read(whole, table):
     os.symlink(partition, "linked")
     for path in ("lake/t", "lake/t/", "./lake", partition, os.path.dirname(partition), "./linked"):
         for source in (f"'{path}'", f"read_parquet('{path}')", f"read_parquet(['{path}'])"):
-            with pytest.raises(mp.QueryError, match=f"{name} table.*glob or a list"):
+            is_opened = (
+                source in ("'lake/t'", "'lake/t/'") and name != "Hudi"
+            )  # as a table, whose log here is no real one
+            with pytest.raises(
+                mp.QueryError, match=f"the {name} table" if is_opened else f"{name} table.*glob or a list"
+            ):
                 whole.sql(f"FROM {source}").count()
     with pytest.raises(mp.QueryError, match=f"{name} table"):
         whole.read_parquet(partition, recursive=False)
@@ -81,7 +86,7 @@ def test_a_table_at_a_url(whole, table, tmp_path):
     before = memory.find(root)
     for path in ("lake", "lake/t", partition):
         with pytest.raises(mp.QueryError, match=f"cannot read.*{name} table"):
-            Lister(lambda _: []).find(Find((f"{root}/{path}",)))
+            Lister(lambda _: []).find(Find((f"{root}/{path}",), "parquet"))
         with pytest.raises(mp.QueryError, match=f"cannot write.*{name} table"):
             whole.sql(ROW).write_parquet(f"{root}/{path}", overwrite=True)
     assert memory.find(root) == before
@@ -100,7 +105,7 @@ def test_a_table_among_others_fails_only_the_query_that_names_it():
     assert millpond("sql", "FROM plain", "--tables", "lake", "--format", "csv").out == "i\n1\n"
     for named in (("--tables", "lake"), ("--tables", "lake/t"), ("--table", "t=lake/t")):
         run = millpond("sql", "FROM t", *named)
-        assert (run.status, "it is a Delta table" in run.error) == (1, True)
+        assert (run.status, "Delta table" in run.error) == (1, True)
 
 
 def test_a_table_is_named_however_its_folder_is(whole):
@@ -116,3 +121,8 @@ def test_a_macro_does_not_read_a_table_either(new_session):
     put("t/a.parquet")
     with pytest.raises(mp.QueryError, match="Delta table"):
         new_session().sql("CREATE MACRO scan(p) AS TABLE FROM read_parquet(p); FROM scan('t')").take_all()
+
+
+def test_a_pivot_reads_a_plain_folder(whole):
+    put("t/a.parquet")
+    assert whole.sql("PIVOT 't' ON i USING count(*)").take_all() == [{"1": 1}]

@@ -1,6 +1,6 @@
 """A pytest plugin that runs Polars' own tests with Millpond as their engine, and splitting forced.
 
-POLARS_SUITE names a file for each test's outcome, and whether the engine ran it. With POLARS_STRICT no step may be unsplit.
+POLARS_SUITE names a file for each test's outcome. With POLARS_STRICT no step may be unsplit; POLARS_ALONE sets no engine.
 """
 
 import json
@@ -45,7 +45,7 @@ def _engine():
 def _on_millpond(_engine, request):
     _engine.calls, request.node.engine = 0, _engine
     said.clear()
-    pl.Config.set_engine_affinity(_engine)
+    pl.Config.set_engine_affinity(None if "POLARS_ALONE" in os.environ else _engine)
     yield
     pl.Config.set_engine_affinity(None)
 

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, overload
@@ -56,9 +57,7 @@ class DataFrame:
         return self._of(applying.anew(self._frame, verb, *others))
 
     def __repr__(self) -> str:
-        if isinstance(self._frame.relation, Persisted):
-            return "<millpond.DataFrame, persisted>"
-        return "<millpond.DataFrame, not yet computed>"
+        return results.described(self._frame)
 
     # Columns
 
@@ -76,6 +75,11 @@ class DataFrame:
         if name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)  # type: ignore[no-any-return]
         if name not in self.schema:
+            if (polars := sys.modules.get("polars")) and hasattr(polars.DataFrame, name):
+                raise names.ColumnAttributeError(
+                    f"a frame of Millpond's has no method or column {name!r}. To use Polars' own, write the query "
+                    "in Polars, and run it with mp.PolarsEngine or read it with scan_polars"
+                )
             verb = names.nearest(name, (known for known in dir(type(self)) if not known.startswith("_")), 0.8)
             also = f". Or did you mean the method {verb}?" if verb else ""
             raise names.ColumnAttributeError(names.missing(name, self.schema) + also)
@@ -412,9 +416,15 @@ class DataFrame:
         """Sort each partition by itself. The keys are those of `sort`, but NULLs come last, as in SQL."""
         return self._of(partitions.partial_sort(self._frame, ordering([by], descending, nulls_last)))
 
-    def random_shuffle(self) -> Self:
-        """The same rows in a random order, in as many partitions as before."""
-        return self._of(partitions.random_shuffle(self._frame))
+    def random_shuffle(self, seed: int | None = None) -> Self:
+        """The same rows in a random order, in as many partitions as before.
+
+        With a `seed`, the same rows in the same order are shuffled in the same way.
+        """
+        if seed is None:
+            return self._of(partitions.random_shuffle(self._frame))
+        shuffled, count = self._anew(partial(rows.shuffled, seed=whole_number("seed", seed))), self.num_partitions
+        return shuffled.repartition(count, by_rows=True) if count > 1 else shuffled
 
     # The user's Python
 
@@ -498,9 +508,19 @@ class DataFrame:
         """All rows, as dicts."""
         return results.to_dicts(self._frame)
 
-    def iter_batches(self) -> Iterator["pa.RecordBatch"]:
-        """The rows in order, a few megabytes at a time. Closing the iterator ends the query."""
-        return results.batches(self._frame)
+    @unless_column
+    def show(self, n: int = 10) -> None:
+        """Print the first rows as a table."""
+        results.show(self._frame, whole_number("n", n, 0))
+
+    def iter_batches(self, batch_size: int | None = None, *, batch_format: str = "arrow") -> Iterator[Any]:
+        """The rows in order, `batch_size` or else a few megabytes at a time. Closing the iterator ends the query.
+
+        Each batch is a `pyarrow.RecordBatch`; or with the format "numpy", a dict of arrays.
+        """
+        convert = chosen("batch_format", batch_format, {"arrow": lambda batch: batch, "numpy": results.as_arrays})
+        size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        return results.shaped_batches(self._frame, size, convert)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The rows as they are made, for any library that reads Arrow streams."""

@@ -9,9 +9,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from millpond.api.arguments.extras import require
+from millpond.api.arguments.names import check_new, known
 from millpond.api.arguments.paths import Paths
 from millpond.api.connection import Connection
 from millpond.api.dataframe import DataFrame
+from millpond.api.frames.messages import with_lines_of
 from millpond.api.frames.partitions import filled_query
 from millpond.api.frames.value import FrameValue
 from millpond.api.observing import workers as on_workers
@@ -22,8 +24,10 @@ from millpond.api.sql_functions import create_function
 from millpond.cluster.runtime import Runtime
 from millpond.config import resolve
 from millpond.engine.frames.persisted import Keeper, Persisted
+from millpond.engine.frames.relations import Relation
 from millpond.engine.output.writing import discard
 from millpond.errors import CancelledError, MillpondError, QueryError
+from millpond.sqltext import identifier
 from millpond.storage.jobs.journal import ending_for
 
 if TYPE_CHECKING:
@@ -59,6 +63,7 @@ class Session(Observing):
         address: The Ray cluster to run on, such as "auto" or "host:6379". The limits are then those of each node.
         cluster_id: Sessions that give the same id share one scheduler and its workers there.
         shuffle_path: Where a cluster keeps shuffle data: a shared folder, or a URL. By default, on the workers.
+        database: A DuckDB file that keeps the session's tables and views, and is made if there is none.
     """
 
     def __init__(
@@ -78,6 +83,7 @@ class Session(Observing):
         address: str | None = None,
         cluster_id: str | None = None,
         shuffle_path: str | os.PathLike[str] | None = None,
+        database: str | os.PathLike[str] | None = None,
     ) -> None:
         settings = resolve(
             config=config,
@@ -95,6 +101,11 @@ class Session(Observing):
             shuffle_path=shuffle_path,
         )
         self._start(Runtime(settings), progress)
+        try:
+            self._connection.open_database(database)
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def _of(cls, runtime: Runtime, *, progress: bool) -> Self:
@@ -108,6 +119,8 @@ class Session(Observing):
         self._connection = Connection(runtime, progress=progress)
         self._node_context: RuntimeContext | None = None
         self._process = os.getpid()
+        #: By their names in lower case. A frame would hold the session, and so keep it from closing.
+        self._registered: dict[str, Relation] = {}
         self._close = weakref.finalize(self, _close, self._connection.runtime, self._connection.monitor, self._process)
 
     @property
@@ -134,13 +147,31 @@ class Session(Observing):
         rows gives a `Count` of those it changed. `params` binds `$name`, or `?` and `$1`. Each further keyword names a
         frame, or a table of pandas, Polars or Arrow, or a pyarrow dataset, that the script may read.
         """
-        connection = self._live()
-        with connection.working():
-            relations = {name: self._table(name, given).relation_in(self) for name, given in frames.items()}
+        return DataFrame._of(self._run(text, params, frames)[0])
+
+    def _run(self, text: str, params: Any, frames: Mapping[str, Any]) -> tuple[FrameValue, bool]:
+        """The last statement's result, and whether that is a query."""
+        connection, hidden = self._live(), {name.lower() for name in frames}
+        with connection.working(), with_lines_of(text):
+            relations = {name: relation for name, relation in self._registered.items() if name not in hidden}
+            relations |= {name: self._table(name, given).relation_in(self) for name, given in frames.items()}
             for step in connection.scripts.run(text, params, relations):
                 if step.has_rows:
                     step.query.check() if step.is_last else discard(step.query)
-        return DataFrame._of(FrameValue.of(self, step.query.root, query=step.query))
+        return FrameValue.of(self, step.query.root, query=step.query), step.has_rows
+
+    def register(self, name: str, frame: Any) -> None:
+        """Let every later `sql` read this frame or table by the name, unless a keyword of its own has that name."""
+        check_new([name])
+        self._registered[name.lower()] = self._table(name, frame).relation_in(self)
+
+    def unregister(self, name: str) -> None:
+        del self._registered[known(name.lower(), self._registered, "registered frame")]
+
+    def table(self, name: str) -> DataFrame:
+        """A registered frame, or else a table or view, whose name may have its schema and a dot before it."""
+        parts = [name] if name.lower() in self._registered else name.split(".")
+        return self.sql(f"FROM {'.'.join(map(identifier, parts))}")
 
     def partial_sql(self, query: str, *frames: DataFrame) -> DataFrame:
         """Run a query on each partition of the frames by itself; `{0}`, `{1}` and on stand for them.

@@ -1,6 +1,8 @@
 """The command line's grammar."""
 
 import argparse
+import re
+from collections.abc import Callable
 from typing import Any
 
 from millpond import __version__, config
@@ -9,6 +11,7 @@ from millpond.config import layers
 from millpond.config.settings import SETTINGS
 
 _DEMO_MEMORY = "384MiB"
+_DATABASE = "keep tables and views in this DuckDB file, which is made if there is none"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -45,14 +48,24 @@ def parser() -> argparse.ArgumentParser:
     script.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     script.add_argument("script", metavar="SCRIPT")
     script.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="for the script")
+    script.add_argument("--database", metavar="FILE", help=_DATABASE)
+    shell = command("shell", "run statements from the keyboard or a pipe, in one session")
+    _inputs(shell)
+    observing.add_arguments(shell, "shell")
+    shell.add_argument("--format", choices=["table", "csv", "json"], help="of the printed results")
+    shell.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     demo = command("demo", "generate data, and run a job far larger than its limit")
     demo.add_argument("--rows", type=int, default=20_000_000, metavar="N", help="how many rows to generate")
     command("doctor", "show the limits, folders and versions in force, each with its source")
-    summary = "list, show and remove the jobs under a job root"
+    summary = "list, show, remove and trim the jobs under a job root"
     jobs = commands.add_parser("jobs", help=summary, description=summary, allow_abbrev=False)
-    jobs.add_argument("action", nargs="?", choices=["list", "show", "remove"], help="by default, list")
+    jobs.add_argument("action", nargs="?", choices=["list", "show", "remove", "trim"], help="by default, list")
     jobs.add_argument("ids", nargs="*", default=[], metavar="JOB_ID")
-    jobs.add_argument("--outputs", action="store_true", help="with remove: also what its named nodes wrote there")
+    jobs.add_argument("--outputs", action="store_true", help="with remove or trim: also what named nodes wrote there")
+    jobs.add_argument(
+        "--older-than", type=_age, metavar="AGE", help="with trim: jobs last written so long ago: 12h, 30d"
+    )
+    jobs.add_argument("--max-size", metavar="SIZE", help="with trim: the oldest jobs, until the rest take no more")
     _job(jobs)
     _file(jobs)
     summary = "print a script that makes a shell complete commands and options"
@@ -64,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
 def settings(arguments: argparse.Namespace) -> config.Config:
     """What is in force for a command that has limits."""
     flags: dict[str, Any] = {s.name: getattr(arguments, s.flag[2:].replace("-", "_"), None) for s in SETTINGS if s.flag}
-    if arguments.command in ("explain", "demo"):  # these keep no job, whatever the file says
+    if arguments.command in ("explain", "demo", "shell"):  # these keep no job, whatever the file says
         flags |= {"job_root": layers.DEFAULT, "job_id": layers.DEFAULT}
     if arguments.command == "demo":  # it makes its data here, and must be larger than its limit
         flags |= {"memory_limit": arguments.memory or _DEMO_MEMORY, "kill_threshold": layers.DEFAULT, "address": ""}
@@ -107,10 +120,15 @@ def _query(sub: argparse.ArgumentParser) -> None:
     source = sub.add_mutually_exclusive_group()
     source.add_argument("query", nargs="?", metavar="QUERY", help="SQL text; by default, standard input")
     source.add_argument("-f", "--file", metavar="FILE", help="read the SQL from a file")
+    _inputs(sub)("--param", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="bind $NAME")
+
+
+def _inputs(sub: argparse.ArgumentParser) -> Callable[..., object]:
     add = sub.add_argument_group("inputs").add_argument
+    add("--database", metavar="FILE", help=_DATABASE)
     add("--table", type=_pair, action="append", default=[], metavar="NAME=PATH", help="name a file, folder or glob")
     add("--tables", action="append", default=[], metavar="DIR", help="name every file and subfolder of DIR")
-    add("--param", type=_pair, action="append", default=[], metavar="NAME=VALUE", help="bind $NAME")
+    return add
 
 
 def _output(sub: argparse.ArgumentParser) -> None:
@@ -128,6 +146,13 @@ def _output(sub: argparse.ArgumentParser) -> None:
     add("--format", choices=["table", "csv", "json"], help="of the printed result, or of a folder's parts")
     add("--stats", metavar="FILE", help="write what the run cost, as JSON")
     add("-q", "--quiet", action="store_true", help="show no progress")
+
+
+def _age(text: str) -> float:
+    """In seconds."""
+    if not (found := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90m, 12h or 30d")
+    return float(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}[found[2]]
 
 
 def _pair(text: str) -> tuple[str, str]:

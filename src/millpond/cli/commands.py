@@ -10,13 +10,11 @@ import sys
 from importlib import import_module
 
 from millpond.cli import arguments as grammar
-from millpond.cli.statuses import STATUSES, ScriptExit
+from millpond.cli.statuses import STATUSES, ScriptExit, report, safe
 from millpond.cluster.runtime import Runtime
 from millpond.errors import DiskBudgetError, MillpondError
 from millpond.processes import end_unclaimed
 from millpond.storage.jobs.journal import ending_for
-from millpond.storage.stores.remote import redacted
-from millpond.terminal import printable
 
 # Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.
 _QUIET_MILLISECONDS = 10_000
@@ -29,7 +27,7 @@ class _Signalled(BaseException):
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return "\r\x1b[K" * sys.stderr.isatty() + f"millpond: {_safe(super().format(record))}"
+        return "\r\x1b[K" * sys.stderr.isatty() + f"millpond: {safe(super().format(record))}"
 
 
 def exit_status() -> int:
@@ -43,9 +41,7 @@ def exit_status() -> int:
         _run(arguments)
         sys.stdout.flush()
     except MillpondError as error:
-        with contextlib.suppress(OSError):
-            sys.stdout.flush()
-        print(f"millpond: {_safe(str(error))}", file=sys.stderr)
+        report(error)
         return next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 1)
     except ScriptExit as ending:
         sys.stdout.flush()
@@ -58,15 +54,11 @@ def exit_status() -> int:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         print(
-            f"millpond: out of disk: cannot write {_safe(error.filename or 'the result')}: {error.strerror}",
+            f"millpond: out of disk: cannot write {safe(error.filename or 'the result')}: {error.strerror}",
             file=sys.stderr,
         )
         return STATUSES[DiskBudgetError]
     return 0
-
-
-def _safe(text: str) -> str:
-    return printable(redacted(text), keep="\n\t")
 
 
 def _run(arguments: argparse.Namespace) -> None:

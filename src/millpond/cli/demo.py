@@ -4,7 +4,7 @@ import argparse
 import time
 
 from millpond.api.connection import Connection
-from millpond.cli.printing import print_result
+from millpond.api.printing import print_result
 from millpond.cluster.runtime import Runtime
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.errors import ConfigError

@@ -1,15 +1,18 @@
 """`millpond jobs`: the jobs under a job root."""
 
 import argparse
+import contextlib
 import datetime
+import math
 import re
 import shutil
+import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from millpond.errors import ConfigError
-from millpond.sizes import format_size
+from millpond.sizes import format_size, parse_size
 from millpond.storage.jobs import journal
 from millpond.storage.jobs.folders import JobFolder, job_ids
 from millpond.storage.publishing.commit import SUCCESS
@@ -23,7 +26,9 @@ def run(root: str | None, arguments: argparse.Namespace) -> None:
     known = job_ids(root := root.removeprefix("file://"))
     named = [*arguments.ids, *([arguments.job_id] if arguments.job_id else [])]
     action = arguments.action or ("show" if named else "list")
-    if action != "list" and not named:
+    if (action == "trim") != (arguments.older_than is not None or arguments.max_size is not None):
+        raise ConfigError("trim needs --older-than or --max-size, and those are for trim alone")
+    if action not in ("list", "trim") and not named:
         raise ConfigError(f"say which job to {action}")
     if unknown := [job_id for job_id in named if job_id not in known]:
         raise ConfigError(f"there is no job {unknown[0]} in {root}")
@@ -31,7 +36,9 @@ def run(root: str | None, arguments: argparse.Namespace) -> None:
     try:
         if action == "list":
             _print([("job", "state", "epoch", "tasks", "size", "last written"), *map(_summary, folders)])
-        for folder in folders if action != "list" else ():
+        if action == "trim":
+            _trim(root, folders, arguments)
+        for folder in folders if action in ("show", "remove") else ():
             _show(folder) if action == "show" else _remove(root, folder, outputs=arguments.outputs)
     except BrokenPipeError:
         raise
@@ -68,6 +75,20 @@ def _show(folder: JobFolder) -> None:
             ]
         )
         _print([("  output", record["target"]) for record in own if record["type"] == "publish"])
+
+
+def _trim(root: str, folders: Sequence[JobFolder], arguments: argparse.Namespace) -> None:
+    """A job that is running, or whose journal cannot be read, stays; its size still counts."""
+    most = math.inf if arguments.max_size is None else parse_size(arguments.max_size, "--max-size")
+    cutoff = -math.inf if arguments.older_than is None else time.time() - arguments.older_than
+    sizes, written = {folder: folder.size() for folder in folders}, {}
+    for folder in folders:
+        with contextlib.suppress(ConfigError, IndexError):
+            written[folder] = journal.read(folder).records[-1]["time"]
+    for folder in sorted(written, key=written.__getitem__):
+        if (written[folder] < cutoff or sum(sizes.values()) > most) and not folder.is_running():
+            _remove(root, folder, outputs=arguments.outputs)
+            del sizes[folder]
 
 
 def _remove(root: str, folder: JobFolder, *, outputs: bool) -> None:

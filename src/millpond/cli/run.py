@@ -59,6 +59,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     if not os.path.isfile(arguments.script):
         raise ConfigError(f"there is no script at {arguments.script}")
     session = Session._of(runtime, progress=not arguments.quiet)
+    session._connection.open_database(arguments.database)
     default.set_default_session(session)
     if arguments.stats:
         arguments.stats = os.path.abspath(arguments.stats)  # the script may change its folder

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from millpond.api.connection import Connection
+from millpond.api.printing import print_result
 from millpond.cli.observing import drain, observed
-from millpond.cli.printing import print_result
 from millpond.cli.side_files import refuse_overwriting_data
 from millpond.cli.tables import named_tables
 from millpond.cluster.runtime import Runtime
@@ -39,6 +39,7 @@ def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
     try:
         with observed(connection, arguments), connection.working():
             connection.scripts.define_views(named_tables(arguments.tables, arguments.table), script)
+            connection.open_database(arguments.database)  # only now, so that those views stay out of it
             if arguments.command == "explain" and not arguments.analyze:
                 print(printable(redacted(connection.scripts.explain(script, _parameters(arguments))), keep="\n"))
             else:

@@ -12,8 +12,8 @@ from millpond.errors import QueryError
 from millpond.executor.ceiling import lift
 from millpond.storage.paths import table_formats
 from millpond.storage.stores.remote import reaching
-from millpond.storage.tables.model import Bound, TableAddress
-from millpond.storage.tables.requests import Commit, Design, KeptFiles, Locate, Open
+from millpond.storage.tables.model import ColumnBound, TableAddress
+from millpond.storage.tables.requests import Design, KeptFiles, Locate, Open, TableCommit
 from millpond.storage.tables.values import text_sql
 from millpond.tasks import Result
 from millpond.tasks.questions import TableRequest
@@ -37,8 +37,8 @@ def answer(connection: duckdb.DuckDBPyConnection, request: TableRequest, new_fol
     lift()  # the libraries start threads, and abort where an allocation fails; the worker's watch holds the limit
     if absent := [name for name in ("numpy", "pandas") if sys.modules.get(name, sys) is None]:
         sys.meta_path.insert(0, _Absent([name for name in absent if not sys.modules.pop(name)]))
-    assert isinstance(request, Locate | Open | KeptFiles | Design | Commit)
-    address, verb = request.address, "write to" if isinstance(request, Design | Commit) else "read"
+    assert isinstance(request, Locate | Open | KeptFiles | Design | TableCommit)
+    address, verb = request.address, "write to" if isinstance(request, Design | TableCommit) else "read"
     library = f"millpond.storage.tables.{address.format}.{'reading' if verb == 'read' else 'writing'}"
     try:
         with reaching(str(address), verb):
@@ -52,7 +52,7 @@ def answer(connection: duckdb.DuckDBPyConnection, request: TableRequest, new_fol
                     return Result(((_kept_files(connection, request, library),),))
                 case Design():
                     return Result(((import_module(library).designed(request),),))
-                case Commit():
+                case TableCommit():
                     return Result(((import_module(library).commit(request),),))
     except QueryError as error:
         raise (error if str(error).startswith("cannot ") else QueryError(f"cannot {verb} {address}: {error}")) from None
@@ -79,7 +79,7 @@ def _kept_files(connection: duckdb.DuckDBPyConnection, request: KeptFiles, libra
         return None
 
 
-def _with_value(connection: duckdb.DuckDBPyConnection, bound: Bound) -> Bound | None:
+def _with_value(connection: duckdb.DuckDBPyConnection, bound: ColumnBound) -> ColumnBound | None:
     """None unless the library compares as DuckDB does. For it NaN is the greatest number, but no file's bound."""
     data_type = bound.column.type
     value = data_type.cast("$1")

@@ -28,6 +28,8 @@ PLACES = {
     "groups": (AGGREGATES, lambda df, named: df.group_by("k").agg(**named).sort("k")),
     "no rows": (AGGREGATES, lambda df, named: df.filter(False).select(**named)),
 }
+#: These give no frame to compare, or take other arguments. `tests/tables` compares what they read and write.
+OWN_WAYS = ("df.show", "df.write_delta", "df.write_iceberg", "df.write_database", "m.read_delta", "m.read_database")
 NAMESPACES = ("str", "dt", "list", "struct", "name")
 FAILS = "an error"
 # The time to plan a query grows faster than the number of its columns.
@@ -123,6 +125,7 @@ def test_every_shared_name_is_compared():
     shared = {f"{owner}.{name}" for owner, (one, two) in owners.items() for name in set(one) & set(two)}
     texts = [text for lines in (ROW_WISE, WINDOWS, AGGREGATES, VERBS) for text in calls(lines)]
     compared = {"m.col", "m.DataFrame", "m.Expr", *(name for text in texts for name in names_in(text))}
+    compared |= {name for name in OWN_WAYS if f"`{name.partition('.')[2]}`" in MANUAL}
     assert {name for name in shared - compared if "._" not in name} == set()
 
 

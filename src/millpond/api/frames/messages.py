@@ -10,17 +10,41 @@ from millpond.errors import QueryError
 # DuckDB cuts a long line anywhere, also inside a frame's name, which could then not be recognised.
 _CUT_NAME = re.compile(r"(?m)\bframe_\d*(?:_|_m|_mp)?\.\.\.$")
 _QUOTED = re.compile(r"(?m)^(LINE \d+: .*)\n( *)(\^+)$")
+_GENERATED = re.compile(r"\n+LINE \d+: .*\bmp_\d+.*\n *\^+")
 
 
 @contextlib.contextmanager
-def renaming(shown: Callable[[], Mapping[str, str]]) -> Iterator[None]:
-    """`shown` is called only if the block fails, and gives what an error is to say for each name."""
+def _reworded(change: Callable[[str], str]) -> Iterator[None]:
     try:
         yield
     except QueryError as error:
-        if (message := _renamed(str(error), shown())) != str(error):
+        if (message := change(str(error))) != str(error):
             error.args = (message,)
         raise
+
+
+def renaming(shown: Callable[[], Mapping[str, str]]) -> contextlib.AbstractContextManager[None]:
+    """`shown` is called only if the block fails, and gives what an error is to say for each name."""
+    return _reworded(lambda message: _renamed(message, shown()))
+
+
+def without_generated_sql() -> contextlib.AbstractContextManager[None]:
+    """A piece's query is nothing that the user has written."""
+    return _reworded(lambda message: _GENERATED.sub("", message))
+
+
+def with_lines_of(text: str) -> contextlib.AbstractContextManager[None]:
+    """Frames stand before the user's text in the query, so DuckDB counts their lines too."""
+
+    def renumbered(quoted: re.Match[str]) -> str:
+        label, _, excerpt = quoted[1].partition(": ")
+        wanted = excerpt.removeprefix("...").removesuffix("...").strip()
+        if len(found := [n for n, line in enumerate(text.split("\n"), 1) if wanted in line]) != 1:
+            return quoted[0]
+        own = f"LINE {found[0]}"
+        return f"{own}: {excerpt}\n{' ' * (len(quoted[2]) + len(own) - len(label))}{quoted[3]}"
+
+    return _reworded(lambda message: _QUOTED.sub(renumbered, message))
 
 
 def with_names(text: str, shown: Mapping[str, str]) -> str:

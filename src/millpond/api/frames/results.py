@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,15 @@ from millpond import machine
 from millpond.api.arguments.extras import require
 from millpond.api.frames.applying import in_order
 from millpond.api.frames.value import FrameValue
+from millpond.api.printing import print_result
 from millpond.engine.frames.persisted import Persisted
-from millpond.engine.frames.relations import Schema
+from millpond.engine.frames.relations import Schema, Step
 from millpond.engine.output import writing
 from millpond.engine.output.sinks import ArrowSink, HeldSink
 from millpond.engine.session.inspector import SnapshotInspector
+from millpond.errors import MillpondError
 from millpond.executor import exports
+from millpond.plan.duck import pivots
 from millpond.sizes import parse_size
 from millpond.sqltext import identifier
 from millpond.storage.publishing.publish import Mode
@@ -35,7 +38,8 @@ log = logging.getLogger("millpond")
 
 # How many times their size in Arrow the rows take in each form, with the copies made on the way.
 _AS_ARROW, AS_FRAME, _AS_DICTS = 1.1, 3, 16
-_SHOWN_ROWS, _SHOWN_CHARACTERS = 10, 80
+_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 10, 20, 80
+_TUPLES = 2048
 _SHOWN_AS_TEXT = (*exports.TEXTUAL, "UHUGEINT", "INTERVAL", "TIME", "TIME_NS", "DATE", "TIMESTAMP")
 
 
@@ -64,9 +68,73 @@ def to_dicts(frame: FrameValue) -> list[dict[str, Any]]:
     return rows
 
 
-def batches(frame: FrameValue) -> Iterator["pa.RecordBatch"]:
+def tuples(frame: FrameValue) -> Generator[list[tuple[Any, ...]], None, None]:
+    from millpond.executor.arrow_values import check_for_python
+
+    with contextlib.closing(batches(frame, exports.TEXTUAL)) as made:
+        for batch in made:
+            for start in range(0, batch.num_rows, _TUPLES):
+                check_for_python(table := _table(batch.slice(start, _TUPLES)))
+                yield list(zip(*(values.to_pylist() for values in table.columns), strict=True))
+
+
+def _table(batch: "pa.RecordBatch") -> "pa.Table":
+    import pyarrow as pa
+
+    return pa.Table.from_batches([batch])
+
+
+def shaped_batches(frame: FrameValue, size: int | None, convert: Callable[[Any], Any]) -> Iterator[Any]:
+    """With a size, all but the last have exactly that many rows."""
+    import pyarrow as pa
+
+    held: list[pa.RecordBatch] = []
+    with contextlib.closing(batches(frame)) as made:
+        for batch in made:
+            while size and (room := size - sum(each.num_rows for each in held)) <= batch.num_rows:
+                yield convert(pa.concat_batches([*held, batch.slice(0, room)]))
+                held, batch = [], batch.slice(room)
+            if not size:
+                yield convert(batch)
+            elif batch.num_rows:
+                held.append(batch)
+    yield from [convert(pa.concat_batches(held))] if held else []
+
+
+def as_arrays(batch: "pa.RecordBatch") -> dict[str, Any]:
+    """Arrays of a fixed size give a further dimension."""
+    import pyarrow as pa
+
+    def array(values: pa.Array) -> Any:
+        if pa.types.is_fixed_size_list(values.type) and not values.null_count:
+            inner = array(values.flatten())
+            return inner.reshape(len(values), values.type.list_size, *inner.shape[1:])
+        return values.to_numpy(zero_copy_only=False, writable=True)
+
+    return dict(zip(batch.schema.names, map(array, batch.columns), strict=True))
+
+
+def show(frame: FrameValue, limit: int) -> None:
+    with frame.working():
+        print_result(first_rows(frame, limit).query, "table", frame.session._live().progress)
+
+
+def described(frame: FrameValue) -> str:
+    """With its columns, unless finding those would run a function or read a pivot's values."""
+    state = "persisted" if isinstance(frame.relation, Persisted) else "not yet computed"
+    is_sql = all(isinstance(each, Step) and not pivots.is_open(each.sql) for each in frame.relation.walk())
+    schema: Schema = ()
+    with contextlib.suppress(MillpondError):
+        if not callable(frame.lazy_schema) and (is_sql or frame.lazy_schema is not None):
+            schema = _current_schema(frame)
+    columns = [f"{name} {kind}" for name, kind in schema[:_SHOWN_COLUMNS]]
+    columns += [f"and {len(schema) - _SHOWN_COLUMNS} more"] * (len(schema) > _SHOWN_COLUMNS)
+    return printable(f"<millpond.DataFrame, {state}{': ' * bool(columns)}{', '.join(columns)}>")
+
+
+def batches(frame: FrameValue, as_text: Collection[str] = ()) -> Generator["pa.RecordBatch", None, None]:
     schema = _current_schema(frame)
-    exported, names = _exported(frame, schema), [name for name, _ in schema]
+    exported, names = _exported(frame, schema, as_text), [name for name, _ in schema]
     with contextlib.closing(streams(exported)) as readers:
         for reader in readers:
             yield from reader if exported is frame else (batch.rename_columns(names) for batch in reader)

@@ -31,7 +31,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Rows:
+class PackedFrame:
     """A DataFrame in the plan, never decoded here: it is a list of numbers, one for each byte."""
 
     packed: bytes
@@ -69,11 +69,11 @@ def read(data: bytes) -> Tree:
     return plan(found["root"]["idx"]).node
 
 
-def _frames(reader: msgpack.Unpacker, data: bytes) -> Iterator[Rows]:
+def _frames(reader: msgpack.Unpacker, data: bytes) -> Iterator[PackedFrame]:
     for _ in range(reader.read_array_header()):
         start = reader.tell()
         reader.skip()
-        yield Rows(data[start : reader.tell()])
+        yield PackedFrame(data[start : reader.tell()])
 
 
 @functools.cache
@@ -85,10 +85,12 @@ def written(node: Tree) -> bytes:
     nothing = msgpack.packb({"value": None, "version": 0})
     frames, plans, places = [nothing], [nothing], dict[int, int]()
 
-    def place(value: Input | Rows) -> dict[str, int]:
+    def place(value: Input | PackedFrame) -> dict[str, int]:
         if id(value) not in places:
-            slots = frames if isinstance(value, Rows) else plans
-            slots.append(value.packed if isinstance(value, Rows) else packed({"value": value.node, "version": 1}))
+            slots = frames if isinstance(value, PackedFrame) else plans
+            slots.append(
+                value.packed if isinstance(value, PackedFrame) else packed({"value": value.node, "version": 1})
+            )
             places[id(value)] = len(slots) - 1
         return {"idx": places[id(value)], "version": 1}
 

@@ -53,7 +53,9 @@ class PolarsEngine(pl.Engine):
     def _run(self) -> PolarsRun:
         return PolarsRun(self.session, self._is_strict)
 
-    def collect(self, lf: pl.LazyFrame, *, background: bool = False, **_: Any) -> Any:
+    def collect(self, lf: pl.LazyFrame, *, background: bool = False, **options: Any) -> Any:
+        if _is_eager(options):
+            return pl.InMemoryEngine().collect(lf, **options)
         if background:
             raise NotImplementedError("Millpond has no background mode; use collect_async")
         return self._run.collect([lf])[0]
@@ -94,6 +96,9 @@ class PolarsEngine(pl.Engine):
 
     def _sink(self, method: str, lf: pl.LazyFrame, target: Any, options: dict[str, Any]) -> None:
         """The program's open files and callbacks are only here, so for those the rows are streamed to it."""
+        if _is_eager(options):
+            getattr(lf, method)(target, engine=pl.StreamingEngine(), **options)
+            return
         if isinstance(target, str | os.PathLike | pl.PartitionBy) and not options.get("sinked_paths_callback"):
             self.collect(getattr(lf, method)(target, lazy=True, **options))
             return
@@ -101,6 +106,11 @@ class PolarsEngine(pl.Engine):
         first = next(frames, None)  # so that an error in the query is raised as itself
         rows = kernels.streamed(_chained(first, frames), lf.collect_schema() if first is None else first.schema)
         getattr(rows, method)(target, engine=pl.StreamingEngine(), **options)
+
+
+def _is_eager(options: dict[str, Any]) -> bool:
+    """Whether the plan is only how Polars does a call such as `DataFrame.write_parquet`, on the program's own rows."""
+    return "optimizations" in options and bool(options["optimizations"]._pyoptflags.eager)
 
 
 def _chained(first: pl.DataFrame | None, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

@@ -51,7 +51,7 @@ class ColumnNames:
 
 
 @dataclass(frozen=True)
-class OrderKey:
+class RowOrderKey:
     column: PlanColumn
     descending: bool = False
     nulls_last: bool = False
@@ -59,11 +59,11 @@ class OrderKey:
     def __str__(self) -> str:
         return f"{self.column} {'DESC' if self.descending else 'ASC'} NULLS {'LAST' if self.nulls_last else 'FIRST'}"
 
-    def reversed(self) -> "OrderKey":
-        return OrderKey(self.column, not self.descending, not self.nulls_last)
+    def reversed(self) -> "RowOrderKey":
+        return RowOrderKey(self.column, not self.descending, not self.nulls_last)
 
 
-def order_by(keys: Iterable[OrderKey]) -> str:
+def order_by(keys: Iterable[RowOrderKey]) -> str:
     listed = ", ".join(map(str, keys))
     return f" ORDER BY {listed}" if listed else ""
 
@@ -105,7 +105,7 @@ class PolarsStep(PlanStep):
     #: For each input: the columns that Polars sees, the order in which it sees the rows, and what makes a group.
     reads: Sequence[Mapping[str, PlanColumn]]
     makes: Mapping[str, PlanColumn]
-    orders: Sequence[Sequence[OrderKey]] = ((),)
+    orders: Sequence[Sequence[RowOrderKey]] = ((),)
     keys: Sequence[Sequence[PlanColumn]] = ((),)
     #: Set if it gives a row for each row, beside which these can stand.
     carried: Sequence[PlanColumn] = ()

@@ -7,7 +7,7 @@ import polars as pl
 
 from millpond.api.polars_plans import dsl, kernels
 from millpond.api.polars_plans.carriers import Dtype
-from millpond.api.polars_plans.graph import ColumnNames, OrderKey, PlanColumn, PlanStep, SqlStep, order_by, passed
+from millpond.api.polars_plans.graph import ColumnNames, PlanColumn, PlanStep, RowOrderKey, SqlStep, order_by, passed
 from millpond.engine.session.engine import Engine
 
 
@@ -36,8 +36,8 @@ class View:
     step: PlanStep
     columns: Mapping[str, PlanColumn]
     #: The order that Polars promises, and further keys that would settle its ties.
-    order: tuple[OrderKey, ...] = ()
-    ties: tuple[OrderKey, ...] = ()
+    order: tuple[RowOrderKey, ...] = ()
+    ties: tuple[RowOrderKey, ...] = ()
     #: Whether no two rows agree in all of those.
     is_total: bool = False
     #: Whether the step gives its rows in that order without a sort.
@@ -47,14 +47,14 @@ class View:
 
     @staticmethod
     def numbered(step: PlanStep, columns: Mapping[str, PlanColumn], position: PlanColumn) -> "View":
-        return View(step, columns, (OrderKey(position),), is_total=True, is_sorted=True)
+        return View(step, columns, (RowOrderKey(position),), is_total=True, is_sorted=True)
 
     @property
     def schema(self) -> dict[str, Dtype]:
         return {name: each.dtype for name, each in self.columns.items()}
 
     @property
-    def keys(self) -> tuple[OrderKey, ...]:
+    def keys(self) -> tuple[RowOrderKey, ...]:
         return (*self.order, *self.ties)
 
     @property
@@ -80,7 +80,7 @@ class View:
         if self.is_total:
             return replace(self, order=self.keys, ties=())
         view = self.extended({(number := context.column(pl.Int64())): "row_number() OVER ()"})
-        return replace(view, order=(*self.keys, OrderKey(number)), ties=(), is_total=True)
+        return replace(view, order=(*self.keys, RowOrderKey(number)), ties=(), is_total=True)
 
     def with_position(self, context: Translating) -> tuple["View", PlanColumn]:
         """And each row's place, from 0."""
@@ -90,7 +90,7 @@ class View:
         view = view.extended(
             {position: f"row_number() OVER ({order_by(() if is_free else view.order)}) - 1"}, keeps_order=is_free
         )
-        return replace(view, order=(OrderKey(position),), ties=(), is_total=True, is_sorted=is_free), position
+        return replace(view, order=(RowOrderKey(position),), ties=(), is_total=True, is_sorted=is_free), position
 
     def checked_sorted(self, context: Translating, key: PlanColumn) -> "View":
         """Polars raises an error if the rows are not sorted by the key."""

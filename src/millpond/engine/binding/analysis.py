@@ -86,10 +86,9 @@ class Analyser:
 
     def _configured(self) -> ConfiguredText:
         """The user's text, with pivot values listed, readers' options set, and widened CSV columns declared."""
-        text = self._written
+        configured = configure_readers(self._inspector, self._written, self._parameters, self._corrections.faults)
         with contextlib.suppress(NotUnderstood):  # DuckDB will run it whole, or say what is wrong with it
-            text = pivots.with_listed_values(text, self._fetch)
-        configured = configure_readers(self._inspector, text, self._parameters, self._corrections.faults)
+            configured.text = pivots.with_listed_values(configured.text, self._fetch)
         with contextlib.suppress(NotUnderstood):
             if self._corrections.faults:
                 configured.text = through_views(configured.text, self._past_faults, self._views())

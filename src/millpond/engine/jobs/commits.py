@@ -17,7 +17,7 @@ from millpond.storage.jobs.journal import Journal
 
 
 @dataclass(frozen=True)
-class JobCommit:
+class CommitTicket:
     #: The same in every run, until one has finished.
     key: str
     #: The count that it gave in an earlier run, if it is done.
@@ -35,7 +35,7 @@ class CommitLog:
         self._token: str | None = next((r["token"] for r in journal.earlier if r["type"] == "token"), None)
         self._writes: Counter[object] = Counter()
 
-    def begin(self, table: str, recipe: str, inputs: str, whole: Provenance, settings: object) -> JobCommit:
+    def begin(self, table: str, recipe: str, inputs: str, whole: Provenance, settings: object) -> CommitTicket:
         """A write is known by its `recipe` and the plain files among its `inputs`; after a finished run, by all."""
         with self._lock:
             if self._token is None:  # so that a job which was removed and begun again writes again
@@ -46,7 +46,7 @@ class CommitLog:
         keys = [f"millpond-{_digest(write, inputs, self._finished)}"]
         keys += [] if whole.reads_clock else [_digest(write, whole.digest, settings, self._other_inputs())]
         earlier = next((self._done[key] for key in keys if key in self._done), None)
-        return JobCommit(keys[0], earlier, lambda rows: self._journal.append("commit", keys=keys, rows=rows))
+        return CommitTicket(keys[0], earlier, lambda rows: self._journal.append("commit", keys=keys, rows=rows))
 
 
 def _digest(*parts: object) -> str:

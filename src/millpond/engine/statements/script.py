@@ -49,6 +49,10 @@ class Scripts:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._transactions = engine, Transactions(engine)
 
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._transactions.is_open
+
     def run(self, script: str, parameters: Parameters | None, frames: Frames = _NO_FRAMES) -> Iterator[StatementResult]:
         """A query must be used before the next result is asked for, since later statements may change what it reads."""
         with self._transactions.watching():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from millpond.engine.frames.relations import Relation
-from millpond.engine.jobs.commits import JobCommit
+from millpond.engine.jobs.commits import CommitTicket
 from millpond.engine.jobs.provenance import provenance_of
 from millpond.engine.query import Query
 from millpond.engine.session.inspector import SnapshotInspector
@@ -19,7 +19,7 @@ from millpond.plan.sources.tables.files import NoFiles, TableFiles
 from millpond.storage.paths.stamps import IMMUTABLE
 from millpond.storage.stores.remote import reaching
 from millpond.storage.tables.model import DataFile, TableDefinition, TableVersion
-from millpond.storage.tables.requests import Columns, Commit, Outcome
+from millpond.storage.tables.requests import Columns, Outcome, TableCommit
 from millpond.tasks import FileStamp
 
 _MOST_TRIES = 20
@@ -42,7 +42,7 @@ class TableWrite:
 
 def once_in_job(
     inspector: SnapshotInspector, table: TableVersion, made_by: Relation, read: Iterable[FileStamp]
-) -> JobCommit | None:
+) -> CommitTicket | None:
     """None outside a job. A table's files may have been changed by this very job, so they count for less."""
     if (commits := inspector.engine.durability.commits) is None:
         return None
@@ -58,12 +58,12 @@ def commit(
     inspector: SnapshotInspector,
     write: TableWrite,
     staged: StagedFiles,
-    once: JobCommit | None,
+    once: CommitTicket | None,
     conflict: Callable[[TableVersion], str | None],
 ) -> None:
     """`conflict` says why the write does not hold for a later version, if it does not."""
     handle, base, key = write.handle, write.base, once.key if once else f"millpond-{uuid.uuid4().hex}"
-    request = Commit(
+    request = TableCommit(
         base.address if base else handle.address,
         write.definition,
         write.columns,
@@ -98,7 +98,7 @@ def commit(
     raise _conflict(handle, f"came first {_MOST_TRIES} times")
 
 
-def _committed(inspector: SnapshotInspector, handle: TableHandle, request: Commit) -> Outcome:
+def _committed(inspector: SnapshotInspector, handle: TableHandle, request: TableCommit) -> Outcome:
     request = replace(request, address=replace(request.address, version=None))
     if handle.own is None:
         outcome: Outcome = ask(inspector, request)

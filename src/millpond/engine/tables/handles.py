@@ -17,7 +17,7 @@ from millpond.storage.stores.extras import missing
 from millpond.storage.stores.remote import is_url
 from millpond.storage.tables.catalog_names import address_of
 from millpond.storage.tables.model import Format, TableAddress, TableVersion
-from millpond.storage.tables.requests import Commit, Design, Locate, Open
+from millpond.storage.tables.requests import Design, Locate, Open, TableCommit
 from millpond.tasks.questions import Find
 
 _LIBRARIES: dict[Format, str] = {"delta": "deltalake", "iceberg": "pyiceberg"}
@@ -86,7 +86,7 @@ def handle_for(inspector: SnapshotInspector, name: str) -> TableHandle | None:
     return next((at_path(format, name) for format in _LIBRARIES if format == found.kind), None)
 
 
-def ask(inspector: SnapshotInspector, request: Locate | Design | Commit) -> Any:
+def ask(inspector: SnapshotInspector, request: Locate | Design | TableCommit) -> Any:
     inspector.engine.urls.note([request.address.location])
     return inspector.ask("", request)[0][0]
 

@@ -48,6 +48,11 @@ def tokens(text: str) -> list[Token]:
     return found
 
 
+def ends_with_semicolon(text: str) -> bool:
+    """Outside any quotes or comment."""
+    return [piece for _, piece in _pieces(text)][-1:] == [";"]
+
+
 def closing(words: Sequence[Token], opening: int) -> int:
     """The place of the bracket that closes the one at `opening`."""
     return next((n for n in range(opening + 1, len(words)) if words[n].depth <= words[opening].depth), len(words) - 1)

@@ -142,7 +142,7 @@ class NewFile(NamedTuple):
     partition: tuple[str | None, ...]
 
 
-class Bound(NamedTuple):
+class ColumnBound(NamedTuple):
     """A comparison of a column with a constant."""
 
     column: TableField

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from millpond.datatype import DataType
-from millpond.storage.tables.model import Bound, NewFile, TableAddress, TableDefinition
+from millpond.storage.tables.model import ColumnBound, NewFile, TableAddress, TableDefinition
 from millpond.tasks.questions import TableRequest
 
 Columns = tuple[tuple[str, DataType], ...]
@@ -30,7 +30,7 @@ class KeptFiles(TableRequest):
     """The paths of the files that may have a row which meets a bound of each clause; None for all."""
 
     address: TableAddress
-    clauses: tuple[tuple[Bound, ...], ...]
+    clauses: tuple[tuple[ColumnBound, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Design(TableRequest):
 
 
 @dataclass(frozen=True)
-class Commit(TableRequest):
+class TableCommit(TableRequest):
     """An `Outcome`. It commits only on top of the address's `head`, and makes the table if there is none."""
 
     address: TableAddress

@@ -81,6 +81,13 @@ def sample_count(query: SelectBuilder, n: int, seed: int | None) -> str:
     return f"{query.select(query.unchanged())} ORDER BY {draw} LIMIT {n}"
 
 
+def shuffled(query: SelectBuilder, seed: int) -> str:
+    draw, query.is_ordered = _draw(query, seed), False
+    text = f"{query.select(query.unchanged())} ORDER BY {draw}"
+    query.is_ordered = True
+    return text
+
+
 def sample_share(query: SelectBuilder, fraction: float, seed: int | None) -> str:
     return query.select(query.unchanged(), [f"{_draw(query, seed)} < CAST({fraction!r} AS DOUBLE)"])
 

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
+from millpond.api.polars_plans import dsl
 from millpond.api.polars_plans.carriers import Dtype, sql_type
 from millpond.api.polars_plans.dsl import Tree
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.scalars import NoSql, constant, is_float, is_number, is_plain, need
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, order_by
+from millpond.api.polars_plans.expressions.scope import Evaluating
+from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, order_by
 from millpond.sqltext import literal
-
-if TYPE_CHECKING:
-    from millpond.api.polars_plans.expressions.evaluation import Evaluator
 
 _SPREADS = {("Std", 0): "stddev_pop", ("Std", 1): "stddev_samp", ("Var", 0): "var_pop", ("Var", 1): "var_samp"}
 _QUANTILES = {"Linear": "quantile_cont", "Equiprobable": "quantile_disc"}
+_ROUNDINGS = {"Nearest": "round", "Lower": "floor", "Higher": "ceil"}
 _KNOWN = {
     *("Count", "NullCount", "Sum", "Min", "Max", "Mean", "NUnique", "Median", "Quantile", "Std", "Var", "Implode"),
     *("First", "Last", "FirstNonNull", "LastNonNull", "Boolean.Any", "Boolean.All", "String.ConcatVertical"),
@@ -31,12 +31,12 @@ class _Values:
     """Some of a group's values, in an order."""
 
     column: PlanColumn
-    order: tuple[OrderKey, ...]
+    order: tuple[RowOrderKey, ...]
     conditions: tuple[str, ...] = ()
     is_distinct: bool = False
 
 
-def aggregate_sql(evaluator: "Evaluator", tree: Tree, over: str) -> str:
+def aggregate_sql(evaluator: Evaluating, tree: Tree, over: str) -> str:
     """`over` follows each call."""
     name, options = trees.called(tree)
     dtype, given = evaluator.dtype(tree), trees.operands(tree)
@@ -60,12 +60,18 @@ def aggregate_sql(evaluator: "Evaluator", tree: Tree, over: str) -> str:
         missing = f"{call('count(*)', test := f'{place} = {wanted}')} = 0"
         return f"CASE WHEN {missing} THEN error('no such place') ELSE {call(f'first({values.column})', test)} END"
     if name == "Quantile":
-        options = options["method"], constant(given[1])[0]
+        options = method, share = options["method"], constant(given[1])[0]
+        if method in _ROUNDINGS and isinstance(share, float) and 0 <= share <= 1:
+            need(is_number(values.column.dtype) and not values.conditions)
+            place = evaluator.place_in_group([RowOrderKey(values.column, nulls_last=True)])
+            count = evaluator.column(dsl.tree_of(dsl.expression(given[0]).count()))
+            test = f"{place} = {_ROUNDINGS[method]}((CAST({count} AS DOUBLE) - 1) * CAST('{share!r}' AS DOUBLE))"
+            return f"CAST({call(f'max({values.column})', test)} AS {sql_type(dtype)})"
     text = _call(name, options, values, dtype, call)
     return text if dtype == pl.Decimal or dtype.is_nested() else f"CAST({text} AS {sql_type(dtype)})"
 
 
-def _values(evaluator: "Evaluator", tree: Tree) -> _Values:
+def _values(evaluator: Evaluating, tree: Tree) -> _Values:
     name, options = trees.called(tree := trees.bare(tree))
     if name not in ("Filter", "DropNulls", "SortBy", "Sort", "Unique"):
         need(not trees.is_scalar(tree, evaluator.schema))
@@ -84,7 +90,8 @@ def _values(evaluator: "Evaluator", tree: Tree) -> _Values:
     if name == "Sort":
         need(is_plain(values.column.dtype))
         return replace(
-            values, order=(OrderKey(values.column, options["options"]["descending"], options["options"]["nulls_last"]),)
+            values,
+            order=(RowOrderKey(values.column, options["options"]["descending"], options["options"]["nulls_last"]),),
         )
     how = options["sort_options"]
     keys = evaluator.order_keys(others, how["descending"], how["nulls_last"])

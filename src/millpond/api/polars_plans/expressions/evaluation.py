@@ -18,7 +18,7 @@ from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.aggregates import aggregate_sql
 from millpond.api.polars_plans.expressions.scalars import NoSql, ScalarSql, is_plain, need
 from millpond.api.polars_plans.expressions.windows import reach, span, window_sql
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, PolarsStep, SqlStep, order_by, passed
+from millpond.api.polars_plans.graph import PlanColumn, PolarsStep, RowOrderKey, SqlStep, order_by, passed
 from millpond.api.polars_plans.view import Translating, View, piece_of
 
 # The rows of a piece that overlaps its neighbours, unless the overlap calls for more.
@@ -34,28 +34,28 @@ class Evaluator:
         self.scope = dict(view.columns)
         #: What an aggregate or a window is within, and an order that goes before the view's.
         self.partition: Sequence[PlanColumn] = ()
-        self._first: tuple[OrderKey, ...] = ()
+        self._first: tuple[RowOrderKey, ...] = ()
 
     @property
     def schema(self) -> Mapping[str, Dtype]:
         return {name: each.dtype for name, each in self.scope.items()}
 
     @property
-    def order(self) -> tuple[OrderKey, ...]:
+    def order(self) -> tuple[RowOrderKey, ...]:
         return (*self._first, *self.view.order)
 
     def dtype(self, tree: Tree) -> Dtype:
         return trees.dtype_of(tree, self.schema)
 
-    def settled_order(self) -> tuple[OrderKey, ...]:
+    def settled_order(self) -> tuple[RowOrderKey, ...]:
         self.view = self.view.settled(self.context)
         return self.order
 
-    def over(self, order: Sequence[OrderKey], frame: str = "", also: Sequence[PlanColumn] = ()) -> str:
+    def over(self, order: Sequence[RowOrderKey], frame: str = "", also: Sequence[PlanColumn] = ()) -> str:
         keys = ", ".join(map(str, [*self.partition, *also]))
         return f" OVER ({f'PARTITION BY {keys}' * bool(keys)}{order_by(order)}{frame})"
 
-    def place_in_group(self, order: Sequence[OrderKey]) -> PlanColumn:
+    def place_in_group(self, order: Sequence[RowOrderKey]) -> PlanColumn:
         return self._added(f"row_number(){self.over(order)} - 1", pl.Int64(), keeps_order=False)
 
     def column(self, tree: Tree) -> PlanColumn:
@@ -91,16 +91,16 @@ class Evaluator:
 
     def order_keys(
         self, given: Sequence[Tree], descending: Sequence[bool], nulls_last: Sequence[bool]
-    ) -> list[OrderKey]:
+    ) -> list[RowOrderKey]:
         """What SQL would sort otherwise is sorted by the bytes that Polars encodes it as."""
         keys = []
         for number, column in enumerate(self.columns(given)):
             down, last = descending[number % len(descending)], nulls_last[number % len(nulls_last)]
             if is_plain(column.dtype):
-                keys.append(OrderKey(column, down, last))
+                keys.append(RowOrderKey(column, down, last))
             else:
                 encoded = dsl.expression(self.named(column))._row_encode(descending=down, nulls_last=last)
-                keys.append(OrderKey(self.column(dsl.tree_of(encoded.cast(pl.Binary)))))
+                keys.append(RowOrderKey(self.column(dsl.tree_of(encoded.cast(pl.Binary)))))
         return keys
 
     def named(self, column: PlanColumn, like: Tree | None = None) -> Tree:

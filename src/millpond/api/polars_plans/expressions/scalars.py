@@ -224,7 +224,11 @@ class ScalarSql:
         need(len(values) == 1 and isinstance(values[0], str) and values[0])
         if name == "String.Contains" and not options["literal"] and re.search(r"[^\w #]", values[0]):
             need(_PLAIN_PATTERN.fullmatch(values[0]))
-            return f"regexp_matches({text}, {literal(values[0])})"
+            matches, words = f"regexp_matches({text}, {literal(values[0])})", values[0].split(".*")
+            is_like = all(map(str.isalnum, words))  # LIKE is much quicker, but its % also passes a line break
+            return (
+                f"CASE WHEN NOT {text} LIKE '%{'%'.join(words)}%' THEN false ELSE {matches} END" if is_like else matches
+            )
         functions = (
             _OF_TEXT | {"String.Contains": "contains"} | ({"String.Split": "string_split"} if not options else {})
         )

@@ -1,7 +1,6 @@
 """Expressions that go by the order of rows, as SQL's windows. Each form here has a property test against Polars."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -9,10 +8,8 @@ from millpond.api.polars_plans.carriers import Dtype, sql_type
 from millpond.api.polars_plans.dsl import Tree
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.scalars import NoSql, constant, is_float, is_number, is_plain, is_whole, need
-from millpond.api.polars_plans.graph import OrderKey
-
-if TYPE_CHECKING:
-    from millpond.api.polars_plans.expressions.evaluation import Evaluator
+from millpond.api.polars_plans.expressions.scope import Evaluating
+from millpond.api.polars_plans.graph import RowOrderKey
 
 _DAY, _UNITS = 86_400 * 10**9, {"ns": 1, "us": 10**3, "ms": 10**6}
 _SO_FAR = " ROWS UNBOUNDED PRECEDING"
@@ -20,13 +17,13 @@ _RUNNING = {"CumSum": "sum", "CumMin": "min", "CumMax": "max", "CumCount": "coun
 _DISTINCT = ("Boolean.IsFirstDistinct", "Boolean.IsLastDistinct", "Boolean.IsUnique", "Boolean.IsDuplicated")
 
 
-def window_sql(evaluator: "Evaluator", tree: Tree) -> str:
+def window_sql(evaluator: Evaluating, tree: Tree) -> str:
     name, options = trees.called(tree)
     need(name in (*_RUNNING, *_DISTINCT, "Shift", "Rank", "FillNullWithStrategy", "Range.IntRange"))
     given, dtype = trees.operands(tree), evaluator.dtype(tree)
     kind = sql_type(dtype)
 
-    def in_order(*, backwards: bool = False) -> Sequence[OrderKey]:
+    def in_order(*, backwards: bool = False) -> Sequence[RowOrderKey]:
         return [key.reversed() if backwards else key for key in evaluator.settled_order()]
 
     if name == "Range.IntRange":
@@ -58,7 +55,7 @@ def window_sql(evaluator: "Evaluator", tree: Tree) -> str:
     if name in _DISTINCT:
         return f"count(*){evaluator.over((), also=[value])} {'=' if 'Unique' in name else '>'} 1"
     need(is_plain(value.dtype))
-    key = OrderKey(value, options["options"]["descending"], nulls_last=True)
+    key = RowOrderKey(value, options["options"]["descending"], nulls_last=True)
     first, last = f"rank(){evaluator.over([key])}", f"count(*){evaluator.over([key])}"
     match options["options"]["method"]:
         case "Min" | "Max" as method:

@@ -13,7 +13,7 @@ from millpond.api.polars_plans.expressions.aggregates import aggregate_sql
 from millpond.api.polars_plans.expressions.evaluation import SPANS_IN_A_PIECE, Evaluator
 from millpond.api.polars_plans.expressions.scalars import NoSql, need
 from millpond.api.polars_plans.expressions.windows import span
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, SqlStep, order_by, passed
+from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, SqlStep, order_by, passed
 from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
 from millpond.api.polars_plans.view import Translating, View, piece_of
 
@@ -104,7 +104,7 @@ def aggregated(
         order.append(replace(key, column=context.column(key.column.dtype)))
         calls[order[-1].column] = (
             f"min({key.column})"
-            if view.keys == (OrderKey(key.column),)
+            if view.keys == (RowOrderKey(key.column),)
             and view.is_total
             and key.column.dtype == pl.Int64
             and view.is_sorted
@@ -130,7 +130,7 @@ def aggregated(
     return replace(after.view.where(map(str, columns[len(made) :])), columns=shown)
 
 
-def _with_group_order(context: Translating, view: View, keys: Sequence[PlanColumn]) -> tuple[View, list[OrderKey]]:
+def _with_group_order(context: Translating, view: View, keys: Sequence[PlanColumn]) -> tuple[View, list[RowOrderKey]]:
     """Keys that are the same throughout a group, and order the groups by their first rows."""
     view, listed = view.settled(context), ", ".join(map(str, dict.fromkeys(keys)))
     firsts = [replace(key, column=context.column(key.column.dtype)) for key in view.order]
@@ -179,7 +179,7 @@ def _over_time(context: Translating, node: Tree, view: View) -> View:
     wide = replace(view, columns={**view.columns, **(same := hidden([piece]))})
     plan = over_slots({"GroupBy": payload | {"keys": [{"Column": each} for each in same]}}, [wide])
     made = in_polars(context, node, [wide], "groups", [[piece]], plan=plan, same=same)
-    made = replace(made, order=(OrderKey(piece), *made.order), is_total=True)
+    made = replace(made, order=(RowOrderKey(piece), *made.order), is_total=True)
     if not is_rolling:
         return made
     place = (after := Evaluator(context, made)).stored(made.columns[name])

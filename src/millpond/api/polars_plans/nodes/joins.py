@@ -8,7 +8,7 @@ from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
 from millpond.api.polars_plans.expressions.scalars import is_plain, is_whole
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, SqlStep, passed
+from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, SqlStep, passed
 from millpond.api.polars_plans.nodes import projections, rows
 from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
 from millpond.api.polars_plans.view import Translating, View
@@ -130,7 +130,7 @@ def _in_order(view: View, left: View, right: View, options: Tree) -> View:
         (right, left) if promise.startswith("Right") or (promise == "None" and how == "Right") else (left, right)
     )
 
-    def last_if_absent(side: View) -> tuple[OrderKey, ...]:
+    def last_if_absent(side: View) -> tuple[RowOrderKey, ...]:
         may_lack = how == "Full" or (how == "Left" and side is right) or (how == "Right" and side is left)
         if may_lack and side is first and promise != "None" and not (side.is_total and len(side.keys) == 1):
             raise Unsupported("it keeps the order of a sorted frame whose rows it may lack")

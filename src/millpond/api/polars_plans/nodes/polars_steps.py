@@ -7,7 +7,7 @@ import polars as pl
 
 from millpond.api.polars_plans import dsl
 from millpond.api.polars_plans.dsl import Tree
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, PolarsStep
+from millpond.api.polars_plans.graph import PlanColumn, PolarsStep, RowOrderKey
 from millpond.api.polars_plans.view import Translating, View
 
 _PLACE = "__millpond_place"
@@ -60,4 +60,4 @@ def in_polars(
         label=f"Polars {label_of(node)}",
         reason=reason,
     )
-    return View(step, columns, (OrderKey(place),), is_total=unit == "all", is_sorted=unit == "all")
+    return View(step, columns, (RowOrderKey(place),), is_total=unit == "all", is_sorted=unit == "all")

@@ -10,7 +10,7 @@ from millpond.api.polars_plans.carriers import sql_type
 from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
-from millpond.api.polars_plans.graph import OrderKey, PlanColumn, PlanStep, SqlStep, order_by, passed
+from millpond.api.polars_plans.graph import PlanColumn, PlanStep, RowOrderKey, SqlStep, order_by, passed
 from millpond.api.polars_plans.nodes.polars_steps import over_slots
 from millpond.api.polars_plans.view import Translating, View
 
@@ -40,7 +40,7 @@ def slice_of(context: Translating, node: Tree, views: Sequence[View]) -> View:
 
 
 def sliced(context: Translating, view: View, offset: int, length: int | None) -> View:
-    length = _MOST_ROWS if length is None else min(length, _MOST_ROWS)
+    length = max(_MOST_ROWS, -offset) if length is None else length
     if offset < 0:
         view = view.settled(context)
         order, skipped = order_by(key.reversed() for key in view.order), max(0, -offset - length)
@@ -48,7 +48,7 @@ def sliced(context: Translating, view: View, offset: int, length: int | None) ->
         view = replace(view, is_sorted=False)
     else:
         order = order_by(() if view.is_sorted else view.order)
-    limit = f"LIMIT {'ALL' if length == _MOST_ROWS else length} OFFSET {min(offset, _MOST_ROWS)}"
+    limit = f"LIMIT {'ALL' if length >= _MOST_ROWS else length} OFFSET {min(offset, _MOST_ROWS)}"
     return replace(view, step=SqlStep((view.step,), passed(view.kept), lambda rows: f"FROM {rows}{order} {limit}"))
 
 
@@ -108,7 +108,11 @@ def stacked(context: Translating, views: Sequence[View]) -> View:
     """Views with the same columns, each with its own order."""
     columns, side = context.columns(views[0].schema), context.column(pl.Int32())
     steps: list[PlanStep] = []
-    order, ties, shared = [OrderKey(side)], list[OrderKey](), dict[tuple[int, bool, bool, bool, str], OrderKey]()
+    order, ties, shared = (
+        [RowOrderKey(side)],
+        list[RowOrderKey](),
+        dict[tuple[int, bool, bool, bool, str], RowOrderKey](),
+    )
     for number, view in enumerate(views):
         items = {columns[name]: each.name for name, each in view.columns.items()} | {side: str(number)}
         for place, key in enumerate(view.keys):
@@ -154,7 +158,7 @@ def aligned(context: Translating, views: Sequence[View], scalars: Sequence[View]
         condition = f"{place} = {theirs}"
         items[place := context.column(pl.Int64())] = f"CASE WHEN {condition} THEN {theirs} ELSE {uneven} END"
         step = SqlStep((view.step, other.step), items, lambda a, b, on=condition: f"FROM {a} FULL JOIN {b} ON {on}")
-        view = View(step, {**view.columns, **other.columns}, (OrderKey(place),), is_total=True)
+        view = View(step, {**view.columns, **other.columns}, (RowOrderKey(place),), is_total=True)
     for other in (each.renamed_apart(context) for each in scalars):
         items = passed([*view.kept, *other.columns.values()])
         step = SqlStep((view.step, other.step), items, lambda a, b: f"FROM {a}, {b}")

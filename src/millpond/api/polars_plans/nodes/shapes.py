@@ -9,7 +9,7 @@ from millpond.api.polars_plans import dsl, kernels
 from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
-from millpond.api.polars_plans.graph import OrderKey, PolarsStep
+from millpond.api.polars_plans.graph import PolarsStep, RowOrderKey
 from millpond.api.polars_plans.nodes import rows
 from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, label_of, over_slots
 from millpond.api.polars_plans.view import Translating, View
@@ -57,7 +57,7 @@ def exploded(context: Translating, view: View, names: Sequence[str], options: Tr
         item, place = context.column(lists.dtype.inner), context.column(pl.Int64())
         view = view.settled(context) if view.order else view
         view = view.extended({item: f"unnest({items})", place: f"unnest(range(len({items})))"})
-        order = (*view.order, OrderKey(place)) if view.order else ()
+        order = (*view.order, RowOrderKey(place)) if view.order else ()
         return replace(
             view, columns={**view.columns, names[0]: item}, order=order, ties=(), is_total=bool(order), unique=None
         )

@@ -7,7 +7,7 @@ from millpond.plan.sources.files import path_list
 from millpond.plan.sources.tables.fields import FileLayout
 from millpond.plan.sources.tables.files import stamp_of, table_files
 from millpond.plan.sources.tables.view import TableRows
-from millpond.storage.tables.model import Bound, DataFile, TableDefinition
+from millpond.storage.tables.model import ColumnBound, DataFile, TableDefinition
 from millpond.storage.tables.requests import KeptFiles
 from millpond.storage.tables.values import ZONED
 
@@ -36,7 +36,7 @@ def opened(
     return table_files(table, numbers, _layouts(files, version.definition, inspector), inspector)
 
 
-def _bounds(clause: Sequence[Comparison], definition: TableDefinition, is_collated: bool) -> tuple[Bound, ...]:
+def _bounds(clause: Sequence[Comparison], definition: TableDefinition, is_collated: bool) -> tuple[ColumnBound, ...]:
     """Empty unless all of its comparisons can be put to the library."""
     bounds = []
     for each in clause:
@@ -48,7 +48,7 @@ def _bounds(clause: Sequence[Comparison], definition: TableDefinition, is_collat
         is_partition = any(part.column == place for parts in definition.specs.values() for part in parts)
         if is_partition and each.type.kind == "DOUBLE":  # pyiceberg reads such a value as a FLOAT
             return ()
-        bounds.append(Bound(column, each.operator, each.constant))
+        bounds.append(ColumnBound(column, each.operator, each.constant))
     return tuple(bounds)
 
 

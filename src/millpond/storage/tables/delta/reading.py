@@ -14,7 +14,7 @@ from millpond.storage.paths.names import without_file_scheme
 from millpond.storage.stores import remote
 from millpond.storage.tables import deleted_rows
 from millpond.storage.tables.delta.schemas import definition_of
-from millpond.storage.tables.model import Bound, DataFile, TableAddress, TableDefinition, TableVersion
+from millpond.storage.tables.model import ColumnBound, DataFile, TableAddress, TableDefinition, TableVersion
 from millpond.storage.tables.values import as_text
 
 # deltalake writes the statistics of a decimal as a float, which keeps only so many digits.
@@ -84,7 +84,7 @@ def _deleted(table: DeltaTable, address: TableAddress, files: Sequence[DataFile]
             yield number, pc.indices_nonzero(pc.invert(keeps.values))
 
 
-def kept_files(address: TableAddress, clauses: Sequence[Sequence[Bound]]) -> list[str] | None:
+def kept_files(address: TableAddress, clauses: Sequence[Sequence[ColumnBound]]) -> list[str] | None:
     exact = [clause for clause in clauses if all(each.column.type.precision <= _EXACT_DIGITS for each in clause)]
     if not exact:
         return None
@@ -94,6 +94,6 @@ def kept_files(address: TableAddress, clauses: Sequence[Sequence[Bound]]) -> lis
     return [address.location + path.removeprefix(root) if path.startswith(f"{root}/") else path for path in paths]
 
 
-def _condition(bound: Bound) -> str:
+def _condition(bound: ColumnBound) -> str:
     value: Any = literal(bound.value) if isinstance(bound.value, str) else as_text(bound.value)
     return f"{identifier(bound.column.name)} {bound.operator} {value}"

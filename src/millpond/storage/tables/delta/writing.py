@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from deltalake import CommitProperties, DeltaTable, Schema, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from millpond.errors import QueryError
@@ -14,7 +14,7 @@ from millpond.storage.paths import table_formats
 from millpond.storage.tables.delta import reading, schemas
 from millpond.storage.tables.delta.statistics import statistics
 from millpond.storage.tables.model import TableDefinition, TableVersion
-from millpond.storage.tables.requests import Commit, Design, Outcome
+from millpond.storage.tables.requests import Design, Outcome, TableCommit
 
 _KEY = "millpond.commit"
 
@@ -32,7 +32,7 @@ def designed(request: Design) -> TableVersion:
     return TableVersion(address, "", address.location, definition)
 
 
-def commit(request: Commit) -> Outcome:
+def commit(request: TableCommit) -> Outcome:
     address, now = request.address, int(time.time() * 1000)
     if (head := table_formats.delta_head(address.location)) is not None:
         table = reading.load(replace(address, head=head))
@@ -55,18 +55,16 @@ def commit(request: Commit) -> Outcome:
     properties = CommitProperties({_KEY: request.key, "millpond.statement": request.statement}, 0, transactions)
     try:
         _commit(table, request, added, properties, now) if head else _create(request, added, properties)
-    except DeltaError as error:
+    except DeltaError:  # a lost race is not always reported as one
         if (later := table_formats.delta_head(address.location)) is None or later == head:
             raise
         if earlier := _earlier(reading.load(replace(address, head=later)), request):  # only the answer was lost
             return earlier
-        if head and not isinstance(error, CommitFailedError):
-            raise
         return Outcome.OVERTAKEN
     return Outcome.COMMITTED
 
 
-def _earlier(table: DeltaTable, request: Commit) -> Outcome | None:
+def _earlier(table: DeltaTable, request: TableCommit) -> Outcome | None:
     base = int(request.address.head.path.rpartition("/")[2][:20]) if request.address.head else -1
     since = table.version() - base
     if since > 0 and any(entry.get(_KEY) == request.key for entry in table.history(since)):
@@ -74,7 +72,7 @@ def _earlier(table: DeltaTable, request: Commit) -> Outcome | None:
     return Outcome.REPEATED if request.is_lasting and table.transaction_version(request.key) else None
 
 
-def _create(request: Commit, added: list[AddAction], properties: CommitProperties) -> None:
+def _create(request: TableCommit, added: list[AddAction], properties: CommitProperties) -> None:
     location, partitioning = request.address.location, [each.name for each in request.definition.partitioning]
     options = reading.storage_options(location)
     create_table_with_add_actions(
@@ -82,11 +80,13 @@ def _create(request: Commit, added: list[AddAction], properties: CommitPropertie
     )
 
 
-def _schema(request: Commit) -> Schema:
+def _schema(request: TableCommit) -> Schema:
     return Schema.from_json(json.dumps({"type": "struct", "fields": schemas.new_fields(request.columns)}))
 
 
-def _commit(table: DeltaTable, request: Commit, added: list[AddAction], properties: CommitProperties, now: int) -> None:
+def _commit(
+    table: DeltaTable, request: TableCommit, added: list[AddAction], properties: CommitProperties, now: int
+) -> None:
     removed = [] if request.removes_all or not request.removed else _removals(table, request, now)
     if request.columns and len(table.schema().fields) < len(request.definition.columns):
         # deltalake cannot put new columns into one commit with files that others wrote.
@@ -95,7 +95,7 @@ def _commit(table: DeltaTable, request: Commit, added: list[AddAction], properti
     table.create_write_transaction([*added, *removed], mode, table.schema(), partitioning, commit_properties=properties)
 
 
-def _removals(table: DeltaTable, request: Commit, now: int) -> list[RemoveAction]:
+def _removals(table: DeltaTable, request: TableCommit, now: int) -> list[RemoveAction]:
     actions, definition = reading.add_actions(table), request.definition
     files = zip(
         actions["path"].to_pylist(), reading.data_files(request.address.location, definition, actions), strict=True

@@ -25,7 +25,7 @@ from millpond.errors import QueryError
 from millpond.storage.stores.fetching import open_input
 from millpond.storage.tables import deleted_rows
 from millpond.storage.tables.iceberg import catalogs, files, schemas
-from millpond.storage.tables.model import Bound, DataFile, EqualityDeletes, TableAddress, TableField, TableVersion
+from millpond.storage.tables.model import ColumnBound, DataFile, EqualityDeletes, TableAddress, TableField, TableVersion
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -141,7 +141,7 @@ def _positions(path: str) -> Iterator[tuple[str, "pa.Array"]]:
                 start = stop
 
 
-def kept_files(address: TableAddress, clauses: Sequence[Sequence[Bound]]) -> list[str] | None:
+def kept_files(address: TableAddress, clauses: Sequence[Sequence[ColumnBound]]) -> list[str] | None:
     table, store, schema, manifests = _snapshot(address)
     condition: e.BooleanExpression = e.AlwaysTrue()
     for clause in clauses:

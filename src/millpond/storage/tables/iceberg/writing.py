@@ -16,7 +16,7 @@ from millpond.storage.paths import table_formats
 from millpond.storage.tables.footers import footer_of
 from millpond.storage.tables.iceberg import catalogs, files, reading, schemas
 from millpond.storage.tables.model import TableAddress, TableVersion
-from millpond.storage.tables.requests import Commit, Design, Outcome
+from millpond.storage.tables.requests import Design, Outcome, TableCommit
 
 _KEY, _FILE = "millpond.commit", "millpond.first-file"
 
@@ -28,7 +28,7 @@ def designed(request: Design) -> TableVersion:
     return TableVersion(request.address, "", folder, schemas.definition_of(metadata, metadata.schema()))
 
 
-def _begun(table: Table | None, request: Design | Commit) -> Transaction:
+def _begun(table: Table | None, request: Design | TableCommit) -> Transaction:
     address, fields = request.address, schemas.new_fields(request.columns)
     if table is not None:
         transaction = table.transaction()
@@ -53,7 +53,7 @@ def _current(address: TableAddress) -> Table | None:
     return catalogs.table_at(head.path) if head else None
 
 
-def commit(request: Commit, own: Table | None = None) -> Outcome:
+def commit(request: TableCommit, own: Table | None = None) -> Outcome:
     """`own` is the user's object for the table, if there is one."""
     table, head = own.refresh() if own else _current(request.address), request.address.head
     if earlier := _earlier(table, request):
@@ -83,25 +83,25 @@ def commit(request: Commit, own: Table | None = None) -> Outcome:
     return Outcome.COMMITTED
 
 
-def _first_file(request: Commit) -> str:
+def _first_file(request: TableCommit) -> str:
     return request.added[0].path.rpartition("/")[2] if request.added else ""
 
 
-def _earlier(table: Table | None, request: Commit) -> Outcome | None:
+def _earlier(table: Table | None, request: TableCommit) -> Outcome | None:
     for summary in (snapshot.summary for snapshot in (table.snapshots() if table else ())):
         if summary is not None and summary[_KEY] == request.key:
             return Outcome.COMMITTED if summary[_FILE] == _first_file(request) else Outcome.REPEATED
     return None
 
 
-def _removed(table: Table, request: Commit) -> Iterator[DataFile]:
+def _removed(table: Table, request: TableCommit) -> Iterator[DataFile]:
     snapshot = table.current_snapshot()
     for manifest in snapshot.manifests(table.io) if snapshot else ():
         listed = reading.entries(table, manifest) if manifest.content == ManifestContent.DATA else ()
         yield from (file for file, _ in listed if files.plain_path(file.file_path) in request.removed)
 
 
-def _added(metadata: TableMetadata, request: Commit) -> Iterator[DataFile]:
+def _added(metadata: TableMetadata, request: TableCommit) -> Iterator[DataFile]:
     schema, types = metadata.schema(), [each.type for each in request.definition.partitioning]
     wanted = statistics.compute_statistics_plan(schema, metadata.properties)
     ids, scheme = statistics.parquet_path_to_id_mapping(schema), "file://" * metadata.location.startswith("file:")
