@@ -122,6 +122,8 @@ class Mock(http.server.ThreadingHTTPServer):
         if "Range" not in request.headers:
             return 200, headers, data
         part = _cut(data, request.headers["Range"])
+        first = int(re.findall(r"\d+", request.headers["Range"])[0])
+        headers["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{len(data)}"
         return (206, headers, part) if part else error(416, "InvalidRange")
 
     def _sent(self, request):
@@ -176,7 +178,7 @@ class Mock(http.server.ThreadingHTTPServer):
                     ETag=tag_of(self.objects[key]),
                     LastModified=_MADE,
                 )
-        rest = [name for name in found if name > query.get("continuation-token", "")]
+        rest = [name for name in found if name > query.get("continuation-token", query.get("start-after", ""))]
         page = rest[: int(query.get("max-keys", 1000))]
         more = {"IsTruncated": "true", "NextContinuationToken": page[-1]} if page != rest else {}
         return 200, {}, xml("ListBucketResult", *map(found.get, page), EncodingType="url", **more)

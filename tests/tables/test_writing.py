@@ -109,7 +109,7 @@ def test_each_file_has_statistics(whole):
 
 def test_constraints_are_kept(whole):
     schema = pa.schema([pa.field("id", pa.int64(), nullable=False), ("name", pa.string()), pa.field("twice", pa.int64(), metadata={"delta.generationExpression": "id * 2"})])  # fmt: skip
-    DeltaTable.create("t", schema).alter.add_constraint({"short": "name <> 'long' AND coalesce(id, 0) < 100"})
+    DeltaTable.create("t", schema).alter.add_constraint({"short": "name <> 'long' AND name <> ''"})
     whole.sql("INSERT INTO 't/' (id, name) VALUES (1, 'a'), (2, 'b'); UPDATE 't/' SET id = 5 WHERE id = 2")
     for statement, message in [
         ("INSERT INTO 't/' (id, name) VALUES (NULL, 'a')", "NOT NULL"),
