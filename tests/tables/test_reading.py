@@ -234,7 +234,7 @@ def test_skipping_never_loses_a_row(whole, lake):
         frame = whole.sql("SELECT " + ", ".join(f"CAST({v[n]} AS {k}) AS {name}" for (name, v), k in zip(values.items(), ["DOUBLE", "VARCHAR", "TIMESTAMPTZ", "DECIMAL(9, 2)", "DECIMAL(30, 1)"], strict=True)))  # fmt: skip
         lake.write(frame, append=True)
     if "delta" in type(lake).__name__.lower():
-        write_deltalake(lake.name, lake.rows().sort_by("w").slice(1, 4), mode="append")
+        write_deltalake(lake.name, lake.rows(), mode="append")
     chance, rows = random.Random(0), lake.rows()
     for name, constants in values.items():
         for constant in constants:

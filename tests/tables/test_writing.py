@@ -118,7 +118,7 @@ def test_constraints_are_kept(whole):
     ]:
         with pytest.raises(mp.QueryError, match=message):
             whole.sql(statement)
-    assert Delta("t").rows().sort_by("id")["twice"].to_pylist() == [2, 10]
+    assert Delta("t").rows().select(["id", "twice"]).sort_by("id")["twice"].to_pylist() == [2, 10]
 
 
 @pytest.mark.parametrize("feature", ["appendOnly", "enableChangeDataFeed"])
