@@ -69,19 +69,15 @@ def to_dicts(frame: FrameValue) -> list[dict[str, Any]]:
 
 
 def tuples(frame: FrameValue) -> Generator[list[tuple[Any, ...]], None, None]:
+    import pyarrow as pa
+
     from millpond.executor.arrow_values import check_for_python
 
     with contextlib.closing(batches(frame, exports.TEXTUAL)) as made:
         for batch in made:
             for start in range(0, batch.num_rows, _TUPLES):
-                check_for_python(table := _table(batch.slice(start, _TUPLES)))
+                check_for_python(table := pa.Table.from_batches([batch.slice(start, _TUPLES)]))
                 yield list(zip(*(values.to_pylist() for values in table.columns), strict=True))
-
-
-def _table(batch: "pa.RecordBatch") -> "pa.Table":
-    import pyarrow as pa
-
-    return pa.Table.from_batches([batch])
 
 
 def shaped_batches(frame: FrameValue, size: int | None, convert: Callable[[Any], Any]) -> Iterator[Any]:
@@ -90,15 +86,17 @@ def shaped_batches(frame: FrameValue, size: int | None, convert: Callable[[Any],
 
     held: list[pa.RecordBatch] = []
     with contextlib.closing(batches(frame)) as made:
+        if size is None:
+            yield from map(convert, made)
+            return
         for batch in made:
-            while size and (room := size - sum(each.num_rows for each in held)) <= batch.num_rows:
+            while (room := size - sum(each.num_rows for each in held)) <= batch.num_rows:
                 yield convert(pa.concat_batches([*held, batch.slice(0, room)]))
                 held, batch = [], batch.slice(room)
-            if not size:
-                yield convert(batch)
-            elif batch.num_rows:
+            if batch.num_rows:
                 held.append(batch)
-    yield from [convert(pa.concat_batches(held))] if held else []
+    if held:
+        yield convert(pa.concat_batches(held))
 
 
 def as_arrays(batch: "pa.RecordBatch") -> dict[str, Any]:
