@@ -1,11 +1,9 @@
 """What runs in executors: a plan of Polars', over slots that are filled with a piece's rows."""
 
-import contextlib
 import functools
 import os
 import pickle
 import threading
-import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -142,8 +140,6 @@ class InOneTask:
 
     plan: bytes
     streams: Columns | None = None
-    #: The file that its sink writes, and the name under which that is to appear when it is whole.
-    rename: tuple[str, str] | None = None
 
     def __call__(self, place: TaskPlace, readers: Sequence[pa.RecordBatchReader]) -> list[Row]:
         if readers:
@@ -153,15 +149,7 @@ class InOneTask:
             with warnings.catch_warnings(record=True) as said:
                 warnings.simplefilter("always")
                 frame = dsl.loaded(self.plan).collect(engine=pl.StreamingEngine())
-            if self.rename:
-                os.replace(*self.rename)
         finally:
             _Slots.stream = ()
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self.rename[0]) if self.rename else None
         frame.serialize(os.path.join(place.folder, RESULT))
         return [*((pickle.dumps(each.message),) for each in said), (frame.height,)]
-
-
-def unfinished_name(path: str) -> str:
-    return os.path.join(os.path.dirname(path), f".millpond-{uuid.uuid4().hex}-{os.path.basename(path)}")

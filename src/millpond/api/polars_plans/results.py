@@ -1,8 +1,11 @@
 """Bringing a translated plan's rows to where they are wanted: the program, a frame of Millpond's, or Polars' sinks."""
 
+import contextlib
 import functools
 import os
 import pickle
+import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -82,8 +85,11 @@ class TranslatedRows:
                 writing.write(self.named().query, path, "parquet", Mode.OVERWRITE, compression=compression)
             return
         source = dsl.read(kernels.streamed(None, self.schema).serialize())
-        task = as_task(dsl.with_inputs(node, lambda _: source), self.columns)
-        with self.frame.working(), writing.results_folder(self.frame.query) as folder:
+        with (
+            _as_task(dsl.with_inputs(node, lambda _: source), self.columns) as task,
+            self.frame.working(),
+            writing.results_folder(self.frame.query) as folder,
+        ):
             self.frame.query.collect(_PolarsSink(ship(self.frame.engine, task, name="Polars sink"), folder))
 
     def _plain_parquet(self, payload: Tree) -> str | None:
@@ -113,8 +119,9 @@ def _as_arrow(columns: kernels.Columns, rows: pa.Table) -> pa.Table:
     return conversions.from_polars(carriers.from_arrow(rows, columns))
 
 
-def as_task(node: Tree, streams: kernels.Columns | None = None) -> kernels.InOneTask:
-    """A sink to one local file writes it under another name first, so that a failure leaves no half of it."""
+@contextlib.contextmanager
+def _as_task(node: Tree, streams: kernels.Columns | None = None) -> Iterator[kernels.InOneTask]:
+    """A sink to one local file writes it in a hidden folder first, so that a failure leaves no half of it."""
     payload = node["Sink"]["payload"] if "Sink" in node else None
     file = payload.get("File") if isinstance(payload, dict) else None
     path = file["target"]["inner"] if file else ""
@@ -124,10 +131,17 @@ def as_task(node: Tree, streams: kernels.Columns | None = None) -> kernels.InOne
         or not os.path.isdir(os.path.dirname(path) or ".")
         or (os.path.lexists(path) and not os.path.isfile(path))
     ):
-        return kernels.InOneTask(dsl.written(node), streams)
-    draft = kernels.unfinished_name(path := os.path.realpath(path))
-    node = {"Sink": node["Sink"] | {"payload": {"File": file | {"target": {"inner": draft}}}}}
-    return kernels.InOneTask(dsl.written(node), streams, (draft, path))
+        yield kernels.InOneTask(dsl.written(node), streams)
+        return
+    folder = tempfile.mkdtemp(prefix=".millpond-", dir=os.path.dirname(path := os.path.realpath(path)))
+    draft = os.path.join(folder, os.path.basename(path))
+    file = file | {"target": {"inner": draft}, "unified_sink_args": file["unified_sink_args"] | {"mkdir": False}}
+    try:
+        yield kernels.InOneTask(dsl.written({"Sink": node["Sink"] | {"payload": {"File": file}}}), streams)
+        os.replace(draft, path)
+    finally:
+        os.rename(folder, f"{folder}-done")  # after an error, a thread of Polars' may yet be about to create the file
+        shutil.rmtree(f"{folder}-done")
 
 
 @dataclass(frozen=True)
@@ -144,15 +158,15 @@ class _PolarsSink(Sink):
         return replace(job, sql="", inputs={}, output=ToTask(code, self.folder, (rows,)))
 
 
-def in_one_task(session: Connected, task: kernels.InOneTask, unsplit: Sequence[tuple[str, str]] = ()) -> pl.DataFrame:
+def in_one_task(session: Connected, root: Tree, unsplit: Sequence[tuple[str, str]] = ()) -> pl.DataFrame:
     """Polars runs the whole plan, under the limit."""
     connection = session._live()
     engine, runtime = connection.engine, connection.runtime
-    shipped, folder = ship(engine, task, name="Polars"), runtime.scratch.new_folder("result")
-    runtime.scratch.tie(folder, shipped)
-    job = SnapshotInspector(engine).job("", ToTask(shipped.code, str(folder)), catalog=False)
     stage = Stage(runtime.new_id(), "Polars", 1, runtime.config.capacity, tuple(unsplit), "it fits in a task")
-    with connection.working(), engine.execution("a plan of Polars'") as execution:
+    with _as_task(root) as task, connection.working(), engine.execution("a plan of Polars'") as execution:
+        shipped, folder = ship(engine, task, name="Polars"), runtime.scratch.new_folder("result")
+        runtime.scratch.tie(folder, shipped)
+        job = SnapshotInspector(engine).job("", ToTask(shipped.code, str(folder)), catalog=False)
         result: Result = execution.run_whole(job, "Polars' plan", stage, TaskOptions(may_split=not unsplit))
     for (warning,) in result.rows:
         warnings.warn(pickle.loads(warning), stacklevel=1)

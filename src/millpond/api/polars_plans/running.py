@@ -18,7 +18,7 @@ from millpond.api.polars_plans import dsl
 from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.graph import Emitter
 from millpond.api.polars_plans.nodes.scans import input_bytes
-from millpond.api.polars_plans.results import TranslatedRows, as_task, in_one_task, last_step
+from millpond.api.polars_plans.results import TranslatedRows, in_one_task, last_step
 from millpond.api.polars_plans.translation import Translator
 from millpond.api.polars_plans.version import check_version
 from millpond.api.polars_plans.view import Translating
@@ -52,7 +52,7 @@ class PolarsRun:
         if is_small and (config.partitions or 1) == 1:
             with contextlib.suppress(OutOfMemoryError), _as_polars_raises():
                 self.translated(roots, may_compute=True) if self.is_strict else None
-                return [in_one_task(self.session, as_task(root)) for root in roots]
+                return [in_one_task(self.session, root) for root in roots]
         try:
             return self._either_way(roots, lambda made: list(map(_delivered, roots, made)))
         except Unsupported as reason:
@@ -63,7 +63,7 @@ class PolarsRun:
             why = f"in pieces it raised {type(error).__name__}"  # Polars may never have computed that part
             log.debug("%s", why, exc_info=True)
         with _as_polars_raises():
-            return [in_one_task(self.session, as_task(root), [("Polars' plan", why)]) for root in roots]
+            return [in_one_task(self.session, root, [("Polars' plan", why)]) for root in roots]
 
     def batches(self, plan: pl.LazyFrame, *, keeps_order: bool) -> Iterator[pl.DataFrame]:
         try:
