@@ -28,7 +28,7 @@ lint: .venv/dev
 
 # Needs Chromium on the PATH, or named in CHROMIUM.
 test-browser: .venv/dev
-	$(BIN)/pytest tests/page/in_chromium.py
+	$(BIN)/pytest tests/page/in_chromium.py tests/page/finding_queries.py
 
 # Needs root, to mount a tiny filesystem in a namespace of its own.
 test-root: .venv/dev

@@ -3,8 +3,11 @@
 import contextlib
 import os
 import shutil
+from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=30_000)
 
 _FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 # No name resolves, so nothing but loopback's address can be reached.
@@ -22,3 +25,34 @@ def chromium():
             yield browser
         finally:
             browser.close()
+
+
+@contextlib.contextmanager
+def opened(browser, address, **options):
+    """Fails if the page complains, opens a dialog, or asks for anything but itself and its session's state."""
+    is_saved, problems = isinstance(address, Path), []
+    address = address.absolute().as_uri() if is_saved else address
+    allowed = (address, address.partition("?")[0] + "state?")
+    with browser.new_context(**{"viewport": {"width": 1280, "height": 800}, "offline": is_saved, **options}) as context:
+        page = context.new_page()
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.startswith(allowed) or problems.append(request.url))
+        page.goto(address)
+        expect(page.locator("body")).to_have_attribute("data-state", "saved" if is_saved else "live")
+        yield page
+        assert not problems
+
+
+def pixels(page, chart, colour):
+    """How many of a chart's pixels have a colour."""
+    count = """(canvas, [r, g, b]) => {
+        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+        copy.drawImage(canvas, 0, 0);
+        const data = copy.getImageData(0, 0, canvas.width, canvas.height).data;
+        let found = 0;
+        for (let at = 0; at < data.length; at += 4) found += data[at] == r && data[at + 1] == g && data[at + 2] == b;
+        return found;
+    }"""
+    return page.locator(f"{chart} canvas").evaluate(count, list(bytes.fromhex(colour)))

@@ -14,7 +14,7 @@ import oracle
 
 MILLPOND = [sys.executable, "-m", "millpond"]
 # Logged once a run has taken ten seconds, which depends on how busy the machine is.
-_PROGRESS = re.compile(r"(?m)^millpond: stage \d+ \d+/\d+ \| memory .*\n")
+_PROGRESS = re.compile(r"(?m)^millpond: (\d+%, \d+ s left \| )?stage \d+ \d+/\d+ \| memory .*\n")
 
 
 @dataclass

@@ -6,7 +6,16 @@ from pathlib import Path
 
 from millpond.config import Config
 from millpond.dashboard.history import History
-from millpond.events import MemorySampled, QueryFinished, Stage, StageUpdated, TaskEnded, TaskStarted
+from millpond.events import (
+    ActionBegan,
+    ActionEnded,
+    MemorySampled,
+    QueryFinished,
+    Stage,
+    StageUpdated,
+    TaskEnded,
+    TaskStarted,
+)
 from millpond.sizes import GiB, MiB
 from millpond.tasks import Cause, Measurements, Profile
 
@@ -21,7 +30,10 @@ class Invented:
 
     def stage(self, label, pieces, query=1, inputs=(), **details):
         self._number += 1
-        stage = replace(Stage(self._number, label, pieces, 100 * MiB, text=f"SELECT {query}"), **details)
+        if query not in self.history.queries.by_action:
+            self.history.observe(ActionBegan(self.now, query, details.get("text", f"SELECT {query}")))
+        details.pop("text", None)
+        stage = replace(Stage(self._number, label, pieces, 100 * MiB, action=query), **details)
         self.history.observe(StageUpdated(self.now, stage, query, inputs))
         return stage.id
 
@@ -41,6 +53,7 @@ class Invented:
 
     def finish(self, query=1):
         self.history.observe(QueryFinished(self.now, query))
+        self.history.observe(ActionEnded(self.now, query, "done"))
 
 
 def long_history(tasks, workers=4):

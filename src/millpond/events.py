@@ -1,14 +1,25 @@
-"""What the scheduler tells its observers. Progress bars, statistics and the dashboard are built from these alone.
+"""What a session tells its observers. Progress bars, statistics and the dashboard are built from these alone.
 
 Times are those of `time.monotonic` in the client.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from millpond.tasks import Cause, Measurements
 
 #: The outputs of stages that only help to plan, and whose operators are not in the user's query.
 FOR_PLANNER, FOR_SCHEMA = "the planner", "a sample of what a function returns"
+#: The reason for a stage of one piece that is predicted to need no more than it gets.
+FITS = "it fits in a task"
+
+
+class Reads(NamedTuple):
+    """Estimated bytes. Input is what comes from files and tables, and not from an earlier stage."""
+
+    plan_input: float = 0
+    piece_input: float = 0
+    piece: float = 0
 
 
 @dataclass(frozen=True)
@@ -29,10 +40,43 @@ class Stage:
     retry_of: int | None = None
     #: Whether what it stores is a persisted frame, which stays until its query ends.
     persists: bool = False
-    #: The start of the statement that it belongs to.
-    text: str = ""
+    #: The action that it belongs to.
+    action: int = 0
     #: The operator that is predicted to hold the most memory, if any holds state.
     holder: str = ""
+    reads: Reads = field(default_factory=Reads)
+
+
+@dataclass(frozen=True)
+class ActionBegan:
+    """What a user counts as one query. To the scheduler, each run within it is a query of its own."""
+
+    time: float
+    action: int
+    #: A statement, or the calls that made a frame; and the line of the user's program.
+    text: str
+    place: str = ""
+    #: Whether it only binds a query, or samples a function.
+    prepares: bool = False
+
+
+@dataclass(frozen=True)
+class ActionEnded:
+    """It comes again if the message is reworded on its way to the user."""
+
+    time: float
+    action: int
+    state: Literal["done", "failed", "stopped"]
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class ActionsJoined:
+    """The later action uses what the earlier one has found out."""
+
+    time: float
+    earlier: int
+    later: int
 
 
 @dataclass(frozen=True)
@@ -106,4 +150,6 @@ class MemorySampled:
         return cls(time, worker, limit=0, used=0, peak=0, managed=0, managed_on_disk=0, disk=0, spilled=spilled)
 
 
-Event = StageUpdated | QueryFinished | TaskStarted | TaskEnded | MemorySampled
+Event = (
+    ActionBegan | ActionEnded | ActionsJoined | StageUpdated | QueryFinished | TaskStarted | TaskEnded | MemorySampled
+)

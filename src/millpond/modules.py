@@ -14,9 +14,13 @@ _INSTALLED = (
 )
 
 
+def is_library_file(path: str) -> bool:
+    return path.startswith((*_INSTALLED, "<frozen ")) or "-packages" in path
+
+
 def is_own_file(path: str | None) -> bool:
     """As opposed to an installed one, which nobody edits."""
-    return path is not None and path.endswith(".py") and not path.startswith(_INSTALLED) and "-packages" not in path
+    return path is not None and path.endswith(".py") and not is_library_file(path)
 
 
 def own_modules() -> dict[str, str]:

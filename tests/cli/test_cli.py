@@ -204,7 +204,7 @@ def test_a_terminal_gets_a_progress_bar():
         while part := os.read(screen, 1000):
             shown += part
     client.communicate()
-    assert all(part in shown for part in (b"stage 1 [", b"of 1 GiB", b"spilled"))
+    assert all(part in shown for part in (b"| stage 1 ", b"of 1 GiB", b"spilled"))
     assert shown.endswith(b"\r\x1b[K")
 
 

@@ -55,7 +55,7 @@ def test_the_server_lives_from_the_first_question_to_the_sessions_end(new_sessio
     link = session.dashboard_link
     assert session.dashboard_link == link
     assert [tuple(address) for address in listening() if address not in before] == [("127.0.0.1", urlsplit(link).port)]
-    assert list(json.loads(fetch(link, "/state")[1])["texts"].values()) == ["SELECT 42"]
+    assert [query["text"] for query in json.loads(fetch(link, "/state")[1])["queries"]] == ["SELECT 42"]
     session.close()
     assert listening() == before
     with pytest.raises(mp.CancelledError):
@@ -151,8 +151,8 @@ def test_a_report_holds_its_own_block_even_if_that_raises(new_session):
             session.sql("SELECT 3").take_all()
         session.sql(GROUPS).take_all()
         raise ZeroDivisionError
-    assert list(saved("inner.html")["texts"].values()) == ["SELECT 3"]
-    assert list(saved("outer.html")["texts"].values()) == ["SELECT 2", "SELECT 3", GROUPS]
+    assert [query["text"] for query in saved("inner.html")["queries"]] == ["SELECT 3"]
+    assert [query["text"] for query in saved("outer.html")["queries"]] == ["SELECT 2", "SELECT 3", GROUPS]
     assert saved("outer.html")["operators"]["RANGE"][1] == 50000
     assert not session._connection.runtime.is_profiling
     assert sorted(os.listdir()) == ["inner.html", "outer.html", "scratch"]

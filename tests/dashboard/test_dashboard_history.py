@@ -7,10 +7,12 @@ from histories import Invented
 from prometheus_client.parser import text_string_to_metric_families
 
 from millpond.dashboard import attempts, history, memory
+from millpond.dashboard.analysis import analysis
 from millpond.dashboard.findings import findings
 from millpond.dashboard.metrics import metrics
 from millpond.dashboard.snapshot import snapshot
 from millpond.dashboard.stream import task_stream
+from millpond.events import FITS, Reads
 from millpond.sizes import MiB
 from millpond.tasks import Cause, Profile
 
@@ -31,18 +33,18 @@ def test_history_is_bounded_and_totals_are_not(monkeypatch):
     kept = invented.history
     assert [task["rows"] for task in task_stream(kept)] == list(range(2000, 4500))
     assert (len(kept.stages), len(kept.mishaps)) == (history.MOST_STAGES, history.MOST_MISHAPS)
-    assert len(kept.labels) <= 2 * history.MOST_LABELS and len(kept.stacks) <= history.MOST_STACKS + 1
+    assert len(kept.labels) <= 2 * history.MOST_LABELS and len(kept.stacks.seconds) <= history.MOST_STACKS + 1
     assert len(kept.memory.samples) <= memory.MOST_SAMPLES
     assert not (kept.running or kept._exhausted or kept._arrived)
     assert max(sample.event.used for sample in kept.memory.samples) == 900 * MiB
-    assert kept.attempts.count == sum(kept.stacks.values()) == kept.operators["FILTER"][0] == 4500
+    assert kept.attempts.count == sum(kept.stacks.seconds.values()) == kept.operators["FILTER"][0] == 4500
 
 
 def test_a_snapshot_holds_only_what_is_new():
     invented = Invented()
     old, new = invented.stage("Sort", 1), invented.stage("Join (inner)", 4)
-    invented.task(old)
     invented.sample(MiB)
+    invented.task(old)
     first = json.loads(snapshot(invented.history))
     assert "stages" not in json.loads(snapshot(invented.history, first["revision"], 1))
     invented.task(new, seconds=2)
@@ -149,6 +151,31 @@ def test_only_frames_that_are_persisted_together_are_too_much():
         assert ("persisted" in found(invented)) == (query == 3)
         invented.finish(1)
     assert "2 persisted frames held 500 MiB under a limit of 1 GiB, so at least 400 MiB" in found(invented)["persisted"]
+    invented.finish(2)
+    invented.finish(3)
+    assert not found(invented)
+
+
+def test_a_stage_that_ran_out_of_memory_no_longer_says_that_it_fits():
+    invented = Invented()
+    stage = invented.stage("Sort", 1, reason=FITS)
+    assert FITS in snapshot(invented.history)
+    invented.task(stage, cause=Cause.MEMORY)
+    assert FITS not in snapshot(invented.history) + analysis(invented.history)
+
+
+def test_time_left_covers_the_stages_that_are_still_to_come():
+    def left():
+        return json.loads(snapshot(invented.history))["queries"][0]["expectedEnd"] - invented.now + origin
+
+    invented = Invented()
+    origin, first = invented.now, invented.stage("Scan a", 2, reads=Reads(400, 100, 100))
+    invented.task(first, seconds=2, stored=100)
+    assert left() == pytest.approx(2 + 2 + 2)  # its own piece, the other table, and reading what it stores
+    invented.task(first, seconds=2, stored=100)
+    invented.task(second := invented.stage("Scan b", 1, reads=Reads(400, 200, 200)), seconds=2)
+    invented.task(invented.stage("Join", 4, inputs=(first, second), reads=Reads(400, 0, 50)), seconds=5)
+    assert left() == pytest.approx(15)
 
 
 def test_a_functions_name_stays_one_label_in_the_metrics():

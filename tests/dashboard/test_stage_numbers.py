@@ -67,16 +67,19 @@ def test_stages_that_run_side_by_side_share_the_terminals_line(capfd, monkeypatc
     monkeypatch.setattr(os, "get_terminal_size", lambda _: os.terminal_size((200, 24)))
     progress = Progress(Statistics(), 1 << 30, draws=True)
 
-    def line_after(*events):
-        for event in (*events, MemorySampled.gone(9, 1)):
+    def line_after(*events, now=9):
+        for event in (*events, MemorySampled.gone(now, 1)):
             progress.observe(event)
         sys.stderr.flush()
         return capfd.readouterr().err
 
     def ended(stage, task):
-        return TaskEnded(1, stage, task, 1, 1, None, "", 0, 0, Measurements())
+        return TaskEnded(20 / 3, stage, task, 1, 1, None, "", 0, 0, Measurements())
 
     stages = [StageUpdated(0, Stage(n, f"Scan {n}", pieces, 0), 7, ()) for n, pieces in ((1, 1), (2, 3))]
     line = line_after(*stages, TaskStarted(0, 2, 10, 1, 1), ended(2, 10), TaskStarted(1, 1, 11, 1, 1))
-    assert line.startswith("\rstages 1,2 [###.........] 1/4 |") and "| Scan 1, Scan 2" in line
-    assert line_after(ended(1, 11), TaskStarted(1, 2, 12, 1, 1)).startswith("\rstage 2 [####........] 1/3 |")
+    assert line.startswith("\r[#####.......] 45%, 11 s left | stages 1,2 1/4 |") and "| Scan 1, Scan 2" in line
+    assert line_after(ended(1, 11), TaskStarted(1, 2, 12, 1, 1)).startswith(
+        "\r[#####.......] 45%, 11 s left | stage 2 1/3 |"
+    )
+    assert line_after(now=30).startswith("\rtime left unknown | stage 2 1/3 |")

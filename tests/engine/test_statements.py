@@ -273,8 +273,6 @@ def test_transactions_fail_as_in_duckdb(new_session):
     assert session.sql("COMMIT; FROM t").count() == 1
     with pytest.raises(mp.QueryError, match="READ ONLY"):
         session.sql("BEGIN READ ONLY; INSERT INTO t VALUES (1)")
-    with pytest.raises(mp.QueryError, match="but for any changes to late"):
-        session.sql("ROLLBACK; BEGIN; ATTACH 'late.db'; CREATE TABLE late.u (a INTEGER); ROLLBACK")
 
 
 def test_a_deallocated_statement_is_gone(whole):

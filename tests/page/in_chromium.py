@@ -1,13 +1,12 @@
 """The page in real Chromium: live, and saved with no network."""
 
-import contextlib
 import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from browser import chromium
+from browser import opened, pixels
 from histories import Invented, long_history
 from playwright.sync_api import expect
 
@@ -15,8 +14,6 @@ import millpond as mp
 from millpond.dashboard.report import Report
 from millpond.sizes import MiB
 from millpond.tasks import Cause, Profile
-
-expect.set_options(timeout=60_000)
 
 TAG = "</script><img src=x onerror=alert(1)><!--"
 FILE = "<img src=x onerror=alert(2)>.parquet"
@@ -27,12 +24,6 @@ class Job:
     session: mp.Session
     link: str
     report: Path
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -64,41 +55,10 @@ def job(tmp_path_factory):
         yield Job(session, link, folder / "report.html")
 
 
-@contextlib.contextmanager
-def opened(browser, address, **options):
-    """Fails if the page complains, opens a dialog, or asks for anything but itself and its session's state."""
-    is_saved, problems = isinstance(address, Path), []
-    address = address.absolute().as_uri() if is_saved else address
-    allowed = (address, address.partition("?")[0] + "state?")
-    with browser.new_context(**{"viewport": {"width": 1280, "height": 800}, "offline": is_saved, **options}) as context:
-        page = context.new_page()
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error.stack))
-        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(allowed) or problems.append(request.url))
-        page.goto(address)
-        expect(page.locator("body")).to_have_attribute("data-state", "saved" if is_saved else "live")
-        yield page
-        assert not problems
-
-
 @pytest.fixture(params=["link", "report"])
 def page(request, browser, job):
     with opened(browser, getattr(job, request.param)) as shown:
         yield shown
-
-
-def pixels(page, chart, colour):
-    """How many of a chart's pixels have a colour."""
-    count = """(canvas, [r, g, b]) => {
-        const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
-        copy.drawImage(canvas, 0, 0);
-        const data = copy.getImageData(0, 0, canvas.width, canvas.height).data;
-        let found = 0;
-        for (let at = 0; at < data.length; at += 4) found += data[at] == r && data[at + 1] == g && data[at + 2] == b;
-        return found;
-    }"""
-    return page.locator(f"{chart} canvas").evaluate(count, list(bytes.fromhex(colour)))
 
 
 def point_at(page, task):
@@ -117,7 +77,7 @@ def test_the_six_views_show_the_job(page, job):
     tasks = job.session.get_task_stream()
     spills = sum(task["spilled_bytes"] > 0 for task in tasks)
     assert spills
-    expect(page.locator("#task-chart")).to_have_attribute("aria-label", re.compile(f"^{len(tasks)} tasks"))
+    expect(page.locator("#task-chart")).to_have_attribute("aria-label", re.compile(f"^{len(tasks)} attempts"))
     expect(page.locator("#task-legend")).to_contain_text(
         re.compile(rf"Sort: \d.*Python \(hoard\): \d.*spilled: {spills}.*failed: 1")
     )
@@ -200,14 +160,14 @@ def test_the_live_page_follows_a_job_and_outlasts_its_session(browser, new_sessi
         frame = session.from_items([{"range": n} for n in range(3)], partitions=3)
         persisted = frame.map_batches(wait_for_gate, schema={"range": "BIGINT"}).persist()
         row = page.locator("tr.stage", has_text="wait_for_gate")
-        expect(row).to_contain_text(re.compile(r"running1 of 3.*(soon|about \d+ s)$"))
+        expect(row).to_contain_text(re.compile(r"running1 of 3.*(longer than expected|about \d+ s)$"))
         expect(page.locator(".node.running")).to_have_count(1)
         expect(page.locator("#worker-bars")).to_contain_text("Python (wait_for_gate)")
         (tmp_path / "gate").touch()
         assert persisted.count() == 3
         expect(row).to_contain_text("done3 of 3")
         expect(page.locator("#task-chart")).to_have_attribute(
-            "aria-label", re.compile(f"^{len(session.get_task_stream())} tasks")
+            "aria-label", re.compile(f"^{len(session.get_task_stream())} attempts")
         )
     with browser.new_page() as page:  # it may find the port closed, which its console says
         page.goto(session.dashboard_link)
@@ -246,5 +206,5 @@ def test_empty_and_long_reports_open(browser, tasks):
     Report("report.html").write(long_history(tasks))
     with opened(browser, Path("report.html")) as page:
         expect(page.locator("#task-chart")).to_have_attribute(
-            "aria-label", f"{tasks:,} tasks in {8 * bool(tasks)} lanes"
+            "aria-label", f"{tasks:,} attempts in {8 * bool(tasks)} lanes"
         )

@@ -25,7 +25,6 @@ _NOT_RUN = {
 }
 # The others apply only once the results have differed. These are for Millpond's error, and end the file.
 _REFUSALS = {
-    "a transaction over an attached file (documented)": "a transaction cannot cover|which was attached in it",
     "a COPY does not replace a file with a folder (documented)": "it is not a folder",
     "CSV files whose further columns differ may be refused when split (documented)": "its columns are not those of",
     _TEMP: "a TEMP object cannot hide",

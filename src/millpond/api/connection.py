@@ -13,6 +13,7 @@ from millpond.cluster.runtime import Runtime
 from millpond.engine.execution.statistics import Statistics
 from millpond.engine.session.engine import Engine
 from millpond.engine.statements.script import Scripts
+from millpond.errors import MillpondError
 from millpond.sqltext import identifier, literal
 
 
@@ -44,6 +45,9 @@ class Connection:
         try:
             with without_generated_sql():
                 yield
+        except MillpondError as error:
+            self.engine.actions.report(error)
+            raise
         finally:
             self.progress.clear()
 

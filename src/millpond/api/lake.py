@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from millpond.api.arguments.checks import whole_number
 from millpond.api.connection import Connected
 from millpond.api.frames.value import FrameValue
+from millpond.engine.actions.actions import title_of
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.tables.handles import TableHandle, at_path, step_of
 from millpond.engine.tables.writing import write_table
@@ -66,7 +67,7 @@ def write(
     file_size: int | str | None,
     add_columns: bool,
 ) -> None:
-    with frame.working():
+    with frame.working(), frame.engine.actions.doing(lambda: title_of(frame.relation)):
         write_table(
             frame.query,
             handle,

@@ -47,7 +47,7 @@ class Runtime:
         #: What a job's journal will say of this run.
         self.ending = "finished"
         self.is_cluster = bool(config.address)
-        #: Called with every event, on the scheduler's thread.
+        #: Called with every event: on the scheduler's thread, or on that of an action.
         self.observers: list[Callable[[Event], None]] = []
         #: Called with the end of each attempt at one task, on the same thread.
         self.listeners: dict[int, Callable[[TaskEnded], None]] = {}
@@ -117,6 +117,13 @@ class Runtime:
         """Take a shard that an earlier run of the job has stored for that of this task."""
         self._link.post(Submit(self._stage_numbers.applied_to(task), path))
 
+    def announce(self, event: Event) -> None:
+        for observer in tuple(self.observers):
+            try:
+                observer(event)
+            except Exception:
+                log.exception("an observer of the session's events failed")
+
     def close(self) -> None:
         self._link.close()
 
@@ -161,8 +168,4 @@ class Runtime:
             case _:
                 if isinstance(instruction, TaskEnded) and (listener := self.listeners.get(instruction.task)):
                     listener(instruction)
-                for observer in tuple(self.observers):
-                    try:
-                        observer(instruction)
-                    except Exception:
-                        log.exception("an observer of the scheduler's events failed")
+                self.announce(instruction)

@@ -18,18 +18,18 @@ def analysis(history: History) -> str:
 
 
 def _lines(history: History) -> Iterator[str]:
-    records, text = list(history.stages.values()), None
+    records, last = list(history.stages.values()), None
     if not records:
         yield "The script ran no stage."
         return
     for record in records:
-        if record.stage.text != text and (text := record.stage.text):
-            yield f"Query: {textwrap.shorten(text, 110, placeholder=' ...')}"
+        if (query := history.query_of(record)) is not last and (last := query):
+            yield f"Query: {textwrap.shorten(last.text, 110, placeholder=' ...')}"
         yield from _stage(record)
         yield ""
     seconds, memory = max(r.ended for r in records) - min(r.began for r in records), history.memory
     yield (
-        f"{count(history.attempts.count, 'task')} in {seconds:.2f} s; peak memory "
+        f"{count(history.outcomes['done'], 'task')} in {seconds:.2f} s; peak memory "
         f"{format_size(memory.peak_bytes)} of {format_size(history.config.memory_limit)}; "
         f"{format_size(memory.spilled_bytes)} spilled."
     )
@@ -44,8 +44,8 @@ def _stage(record: StageHistory) -> Iterator[str]:
     stage = record.stage
     pieces = count(stage.pieces, "piece")
     yield f"Stage {stage.id}: {title(stage)}, {pieces}, {record.ended - record.began:.2f} s, {record.state}"
-    if stage.reason:
-        yield f"  why:      {stage.reason}"
+    if record.reason:
+        yield f"  why:      {record.reason}"
     for name, reason in unsplit(stage):
         yield f"  unsplit:  {name}: {reason}"
     if record.retry_of:

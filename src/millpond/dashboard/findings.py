@@ -9,8 +9,9 @@ from millpond.dashboard.history import History
 from millpond.dashboard.stages import Load, StageHistory, title, unsplit
 from millpond.sizes import MiB, format_size
 
-KINDS = ("leak", "out_of_memory", "persisted", "spilling", "skew", "unsplit")
+KINDS = ("failure", "leak", "out_of_memory", "persisted", "spilling", "skew", "unsplit")
 _MOST_OF_A_KIND = 5
+_LONGEST_HEADLINE = 300
 
 # Libraries' caches and a fragmented heap stay below this.
 _LEAK_BYTES = 24 * MiB
@@ -36,12 +37,28 @@ class Finding:
     text: str
     remedy: str
     stages: tuple[int, ...] = ()
+    #: For one that is about a whole query, its number.
+    query: int = 0
 
 
 def findings(history: History) -> list[Finding]:
     """The most serious kind first, and the latest few of each. The caller holds the history."""
-    rules = (_leaks, _out_of_memory, _persisted, _spilling, _skew, _unsplit)
+    rules = (_failures, _leaks, _out_of_memory, _persisted, _spilling, _skew, _unsplit)
     return [finding for rule in rules for finding in list(rule(history))[-_MOST_OF_A_KIND:]]
+
+
+def _failures(history: History) -> Iterator[Finding]:
+    for query in (query for query in history.queries.listed if query.state == "failed"):
+        where = "in task {} of stage {}".format(*query.culprit) if query.culprit else "outside any task"
+        place = query.began_with.place
+        yield Finding(
+            "failure",
+            f"Query {query.number} failed {where}: {query.error.partition(chr(10))[0][:_LONGEST_HEADLINE]}",
+            f"{query.text}\n\n{query.error}",
+            f"Mend what the message names{f', at {place}' if place else ''}, and run the query again.",
+            query.culprit[1:] if query.culprit else (),
+            query.number,
+        )
 
 
 def _leaked(record: StageHistory) -> bool:
@@ -81,7 +98,7 @@ def _out_of_memory(history: History) -> Iterator[Finding]:
 
 def _persisted(history: History) -> Iterator[Finding]:
     worst, config = history.persisted_on_disk, history.config
-    if worst.persisted >= _PERSISTED_SHARE * config.memory_limit:
+    if min(worst.persisted, sum(history.persisted.values())) >= _PERSISTED_SHARE * config.memory_limit:
         yield Finding(
             "persisted",
             "Too much is persisted",

@@ -1,7 +1,6 @@
 """A bounded record of the scheduler's events, from which every view is made."""
 
 import contextlib
-import sys
 import threading
 import time
 from collections import Counter, deque
@@ -12,8 +11,20 @@ from typing import NamedTuple
 from millpond.config import Config
 from millpond.dashboard.attempts import OUTCOMES, AttemptEntry, AttemptHistory
 from millpond.dashboard.memory import MemoryHistory, MemoryPoint
+from millpond.dashboard.queries import QueryHistory, QueryList
+from millpond.dashboard.stacks import Stacks
 from millpond.dashboard.stages import StageHistory, add_timings, operator, title
-from millpond.events import Event, MemorySampled, QueryFinished, StageUpdated, TaskEnded, TaskStarted
+from millpond.events import (
+    ActionBegan,
+    ActionEnded,
+    ActionsJoined,
+    Event,
+    MemorySampled,
+    QueryFinished,
+    StageUpdated,
+    TaskEnded,
+    TaskStarted,
+)
 from millpond.tasks import Cause
 
 MOST_STAGES = 1000
@@ -67,7 +78,7 @@ class History:
         self.origin, self.epoch = time.monotonic(), time.time()
         #: Grows with every event, so that a reader can ask for what has changed.
         self.revision = 1
-        self.attempts, self.memory = AttemptHistory(), MemoryHistory()
+        self.attempts, self.memory, self.queries = AttemptHistory(), MemoryHistory(), QueryList()
         self.stages: dict[int, StageHistory] = {}
         self.running: dict[tuple[int, int], TaskStarted] = {}  # by task and attempt
         self.names: dict[int, str] = {}
@@ -78,7 +89,7 @@ class History:
         self.outcomes: Counter[str] = Counter()
         self.task_seconds, self.rows, self.stored_bytes = 0.0, 0, 0
         self.operators: dict[str, tuple[float, int]] = {}
-        self.stacks: dict[tuple[str, ...], float] = {}
+        self.stacks = Stacks(MOST_STACKS)
         self.stacks_revision = 0
         #: The bytes of each persisted frame, by its query.
         self.persisted: dict[int, int] = {}
@@ -111,9 +122,11 @@ class History:
         with self.held():
             branch.running, branch.persisted = dict(self.running), dict(self.persisted)
             branch.labels, branch.memory = dict(self.labels), self.memory.continued(branch.origin)
+            branch.queries = self.queries.continued(earlier := branch.origin - self.origin)
             for number, record in self.stages.items():
                 if record.is_under_way:
-                    branch.stages[number] = replace(record, revision=1, operators=dict(record.operators))
+                    began, ended, operators = record.began - earlier, record.ended - earlier, dict(record.operators)
+                    branch.stages[number] = replace(record, revision=1, began=began, ended=ended, operators=operators)
             self._branches.append(branch)
         try:
             yield branch
@@ -123,6 +136,9 @@ class History:
 
     def worker_name(self, worker: int) -> str:
         return self.names.get(worker, f"worker-{worker}")
+
+    def query_of(self, record: StageHistory) -> QueryHistory | None:
+        return self.queries.by_action.get(record.action)
 
     def label_of(self, stage: int) -> int:
         if not (record := self.stages.get(stage)):
@@ -141,6 +157,13 @@ class History:
             for branch in self._branches:
                 branch.observe(event)
             match event:
+                case ActionBegan():
+                    self.queries.begin(event, event.time - self.origin)
+                case ActionEnded():
+                    self.queries.end(event, event.time - self.origin, self.revision)
+                case ActionsJoined() if self.queries.join(event.earlier, event.later, self.revision):
+                    for part in (part for part in self.stages.values() if part.action == event.earlier):
+                        part.action, part.revision = event.later, self.revision
                 case StageUpdated():
                     self._stage_updated(event)
                 case TaskStarted():
@@ -157,6 +180,7 @@ class History:
     def _changed(self, stage: int) -> StageHistory | None:
         if record := self.stages.get(stage):
             record.revision = self.revision
+            self.queries.changed(record.action, self.revision)
         return record
 
     def _stage_updated(self, event: StageUpdated) -> None:
@@ -165,7 +189,8 @@ class History:
             if len(self.stages) >= MOST_STAGES:
                 self._forget_a_stage()
             record = self.stages[stage.id] = StageHistory(stage, event.query, now, now, revision=self.revision)
-            record.retry_of = stage.retry_of
+            record.retry_of, record.action = stage.retry_of, stage.action
+            self.queries.changed(record.action, self.revision)
             self._note_splits(record)
         record.stage, record.inputs = stage, event.inputs
         record.predicted_bytes = max(record.predicted_bytes, stage.predicted_bytes)
@@ -201,6 +226,8 @@ class History:
             seconds = event.time - started.time
         if record := self._changed(event.stage):
             record.add(event, now)
+            if query := self.query_of(record):
+                query.add(event)
             if record.stage.persists and event.stored_bytes and not event.is_repeat:
                 self.persisted[record.query] = self.persisted.get(record.query, 0) + event.stored_bytes
             if event.cause is Cause.MEMORY:
@@ -213,6 +240,8 @@ class History:
             self.mishaps[self.attempts.count] = Mishap(self.revision, event.message[:_LONGEST_MESSAGE])
             if len(self.mishaps) > MOST_MISHAPS:
                 del self.mishaps[next(iter(self.mishaps))]
+        if started:
+            self.memory.add_unseen(started, self.label_of(event.stage), measured.peak_bytes, self.revision)
         self.attempts.add(
             AttemptEntry(
                 start=now - seconds,
@@ -239,16 +268,9 @@ class History:
         self.rows += event.rows
         self.stored_bytes += event.stored_bytes
         add_timings(self.operators, measured.profile.operators)
-        for stack, spent in measured.profile.stacks:
-            self._add_stack(stack, spent)
-
-    def _add_stack(self, stack: tuple[str, ...], seconds: float) -> None:
-        """Once there are too many, a new stack's time goes to the nearest caller that is known."""
-        while stack not in self.stacks and len(self.stacks) >= MOST_STACKS and stack != ("other functions",):
-            stack = stack[:-1] or ("other functions",)
-        stack = tuple(map(sys.intern, stack))
-        self.stacks[stack] = self.stacks.get(stack, 0) + seconds
-        self.stacks_revision = self.revision
+        if measured.profile.stacks:
+            self.stacks.add(measured.profile.stacks)
+            self.stacks_revision = self.revision
 
     def _memory_sampled(self, event: MemorySampled) -> None:
         by_label = tuple((self.label_of(stage), size) for stage, size in event.by_stage)
@@ -256,6 +278,10 @@ class History:
         for stage, size in event.by_stage:
             if (record := self.stages.get(stage)) and size > record.peak_bytes:
                 record.peak_bytes, record.revision = size, self.revision
+        peak = self.memory.total("used") - event.used + event.peak
+        for task in self.running.values():
+            if (record := self.stages.get(task.stage)) and (query := self.query_of(record)) and peak > query.peak_bytes:
+                query.peak_bytes, query.revision = peak, self.revision
         persisted = sum(self.persisted.values())
         # Events do not say whose data is on disk, but what cannot be in memory must be.
         on_disk = min(self.memory.total("managed_on_disk"), persisted - self.memory.total("managed"))

@@ -1,13 +1,15 @@
 """Workers' memory over time. The latest samples are all kept; older ones are thinned, keeping the highest."""
 
+import bisect
 from dataclasses import replace
 from typing import NamedTuple
 
-from millpond.events import MemorySampled
+from millpond.events import MemorySampled, TaskStarted
 
 MOST_SAMPLES = 3000
 _RECENT_SAMPLES = 1000
 _OLD_SAMPLES = 1000
+_SEARCHED_SAMPLES = 200
 
 
 class MemoryPoint(NamedTuple):
@@ -41,6 +43,21 @@ class MemoryHistory:
         if len(self.samples) > MOST_SAMPLES:
             self.samples[:-_RECENT_SAMPLES] = _thinned(self.samples[:-_RECENT_SAMPLES])
             self.thinned = sample.revision
+
+    def add_unseen(self, task: TaskStarted, label: int, peak: int, revision: int) -> None:
+        """A task so short that the only sample since its start is that of its end gets one of its own."""
+        recent = range(len(self.samples) - 1, max(-1, len(self.samples) - _SEARCHED_SAMPLES), -1)
+        own = (at for at in recent if self.samples[at].event.worker == task.worker)
+        if (last := next(own, None)) is None or (end := self.samples[last]).event.time < task.time:
+            return
+        before = next((self.samples[at] for at in own), None)
+        if before and before.event.time > task.time and label in dict(before.by_label):
+            return
+        start = max(task.time, before.event.time) if before else task.time
+        event = replace(end.event, time=start, used=end.event.peak)
+        room = event.used - event.managed - sum(size for _, size in end.by_label)
+        point = MemoryPoint(revision, event, (*end.by_label, (label, max(0, min(peak, room)))))
+        bisect.insort(self.samples, point, key=lambda sample: sample.event.time)
 
     def total(self, figure: str) -> int:
         return sum(getattr(sample.event, figure) for sample in self.latest.values())

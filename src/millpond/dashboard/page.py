@@ -14,6 +14,7 @@ _SCRIPTS = (
     "common.js",
     "model.js",
     "fills.js",
+    "queries.js",
     "timeline.js",
     "tasks.js",
     "memory.js",

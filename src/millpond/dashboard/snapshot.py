@@ -9,8 +9,10 @@ from typing import Any
 from millpond.config import EXECUTOR_BYTES
 from millpond.dashboard.attempts import CODES, MOST_ATTEMPTS, OUTCOMES, AttemptEntry
 from millpond.dashboard.findings import findings
+from millpond.dashboard.forecast import expected_end
 from millpond.dashboard.history import History
 from millpond.dashboard.memory import MemoryPoint
+from millpond.dashboard.queries import QueryHistory
 from millpond.dashboard.stages import StageHistory, operator, title, unsplit
 
 
@@ -49,13 +51,14 @@ def _state(history: History, since: int, attempts: int) -> dict[str, Any]:
         "mishaps": {n: [m.message, m.was_split] for n, m in history.mishaps.items() if m.revision > since},
         "running": running,
         "stageIds": list(history.stages),
-        "stages": [_stage(record) for record in changed],
-        "texts": {record.query: record.stage.text for record in changed},
+        "stages": [_stage(record, history.query_of(record)) for record in changed],
+        "queryNumbers": [query.number for query in history.queries.listed],
+        "queries": [_query(query, history) for query in history.queries.listed if query.revision > since],
         "replacesSamples": memory.thinned > since,
         "samples": [_sample(s, history.origin) for s in memory.samples if s.revision > since or memory.thinned > since],
         "workers": [_sample(sample, history.origin) for _, sample in sorted(memory.latest.items())],
         "operators": dict(history.operators),
-        "stacks": list(history.stacks.items()) if history.stacks_revision > since else None,
+        "stacks": list(history.stacks.seconds.items()) if history.stacks_revision > since else None,
         "findings": [asdict(finding) for finding in findings(history)],
     }
 
@@ -73,15 +76,31 @@ def _running(history: History) -> list[dict[str, Any]]:
     return tasks
 
 
-def _stage(record: StageHistory) -> dict[str, Any]:
+def _query(query: QueryHistory, history: History) -> dict[str, Any]:
+    stages = [] if query.ended is not None else [r for r in history.stages.values() if history.query_of(r) is query]
+    return {
+        "number": query.number,
+        "text": query.text,
+        "place": query.began_with.place,
+        "state": query.state,
+        "began": round(query.began, 3),
+        "ended": query.ended and round(query.ended, 3),
+        "expectedEnd": expected_end(stages),
+        "peakBytes": query.peak_bytes,
+        "error": query.error,
+        "stacks": list(query.stacks.seconds.items()),
+    }
+
+
+def _stage(record: StageHistory, query: QueryHistory | None) -> dict[str, Any]:
     stage = record.stage
     return {
         "id": stage.id,
-        "query": record.query,
+        "query": query.number if query else 0,
         "title": title(stage),
         "operator": operator(title(stage)),
         "state": record.state,
-        "reason": stage.reason,
+        "reason": record.reason,
         "output": stage.output,
         "unsplit": unsplit(stage),
         "inputs": record.inputs,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from millpond.events import FOR_PLANNER, FOR_SCHEMA, Stage, TaskEnded
+from millpond.events import FITS, FOR_PLANNER, FOR_SCHEMA, Stage, TaskEnded
 from millpond.tasks import Cause
 
 _LONGEST_LABEL = 200
@@ -50,9 +50,11 @@ def add_timings(totals: dict[str, tuple[float, int]], timings: tuple[tuple[str, 
 @dataclass(slots=True)
 class StageHistory:
     stage: Stage
+    #: The scheduler's query, which is one run within the action.
     query: int
     began: float
     ended: float
+    action: int = 0
     inputs: tuple[int, ...] = ()
     #: The stage whose lack of memory led to this one.
     retry_of: int | None = None
@@ -111,6 +113,14 @@ class StageHistory:
         self.total = Load._make(total + own for total, own in zip(self.total, load, strict=True))
         self.largest = max(self.largest, load)
         self.slowest = max(self.slowest, load, key=lambda piece: piece.seconds)
+
+    @property
+    def reason(self) -> str:
+        """Why it has these pieces."""
+        was_wrong = self.exhausted and self.stage.reason == FITS
+        return (
+            "it was predicted to need less than a task has, and ran out of memory" if was_wrong else self.stage.reason
+        )
 
     @property
     def settled(self) -> int:

@@ -6,6 +6,7 @@ Each of those takes its own snapshot of the session. `binding` makes the plan, a
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 
+from millpond.engine.actions.actions import Title, title_of
 from millpond.engine.binding.corrections import BindingCorrections
 from millpond.engine.binding.queries import QueryBinding
 from millpond.engine.execution.tasks import Execution, NodeLimits
@@ -48,21 +49,21 @@ class Query:
         """Raise now what is wrong with the text. The analysis is kept for the run that usually follows."""
         if any(isinstance(relation, Step) and pivots.is_open(relation.sql) for relation in self.root.walk()):
             return  # binding it would read the pivot's values
-        with self._watching(), self.engine.catalog.lock.held(write=False):
+        with self._watching(), self._preparing():
             if (binding := self._binding()).plain:
                 binding.analysis()
             else:
                 self.estimate()
 
     def schema(self) -> Schema:
-        with self.engine.catalog.lock.held(write=False):
+        with self._preparing():
             if analyser := self._binding().plain:
                 return analyser.schema()
             rows = self.estimate()[0]
             return [(name, column_type.name) for name, column_type in zip(rows.names, rows.types, strict=True)]
 
     def estimate(self) -> tuple[Rows, Sequence[Write]]:
-        with self.engine.catalog.lock.held(write=False), self._execution() as execution:
+        with self._preparing(), self._execution() as execution:
             return self.start(execution).estimate()
 
     def explain(self) -> str:
@@ -71,20 +72,21 @@ class Query:
 
     def collect(self, sink: Sink) -> list[Result]:
         """All rows reach the sink, or none."""
-        try:
-            sink.begin()
-            with self._watching(), self.engine.catalog.lock.held(write=False):
-                results = list(self._results(sink, may_stream=False))
-            sink.commit(results)
-        except BaseException as error:
-            sink.abort(error)
-            raise
+        with self.engine.actions.doing(self._title):
+            try:
+                sink.begin()
+                with self._watching(), self.engine.catalog.lock.held(write=False):
+                    results = list(self._results(sink, may_stream=False))
+                sink.commit(results)
+            except BaseException as error:
+                sink.abort(error)
+                raise
         return results
 
     def stream(self, sink: Sink) -> Generator[Result, None, None]:
         """Results as they are made. A query on tables is finished first, since those may not change under it."""
         with self._watching():
-            yield from self._results(sink, may_stream=True)
+            yield from self.engine.actions.streaming(self._title, self._results(sink, may_stream=True))
 
     def store(self, execution: Execution) -> Rows:
         """One run that stores the partitions, which last as long as the execution. The caller holds the lock."""
@@ -104,7 +106,7 @@ class Query:
         """That of the rows of its last run."""
         return provenance_of(self.root, self.files_read)
 
-    def _results(self, sink: Sink, *, may_stream: bool) -> Iterator[Result]:
+    def _results(self, sink: Sink, *, may_stream: bool) -> Generator[Result, None, None]:
         """Until rows have been delivered, the query can start again."""
         restarts, delivered = self.restarts(), False
         while True:
@@ -123,6 +125,14 @@ class Query:
                 restarts.prepare(error, delivered=delivered)
         self.files_read = execution.stamps
         yield from finished
+
+    def _title(self) -> Title:
+        return (self._node_limits.label, "") if self._node_limits else title_of(self.root)
+
+    @contextlib.contextmanager
+    def _preparing(self) -> Iterator[None]:
+        with self.engine.actions.doing(self._title, prepares=True), self.engine.catalog.lock.held(write=False):
+            yield
 
     def _execution(self) -> Execution:
         return self.engine.execution(node_limits=self._node_limits)

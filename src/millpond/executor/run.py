@@ -14,6 +14,7 @@ import duckdb
 
 from millpond.config import EXECUTOR_BYTES
 from millpond.errors import QueryError
+from millpond.executor import checkpoints
 from millpond.executor.ceiling import ceiling, keep_buffers_off_heap, pin, resident_bytes, trim_heap
 from millpond.executor.drafts import filled
 from millpond.executor.failures import classify, with_file_names
@@ -23,6 +24,7 @@ from millpond.executor.outputs import buffer_bytes, produce
 from millpond.executor.profile import Profiler
 from millpond.executor.python.functions import UserFunctions
 from millpond.sizes import MiB
+from millpond.sqltext import identifier
 from millpond.storage.intermediate.scratch import sync_tree
 from millpond.storage.paths import stamps
 from millpond.tasks import (
@@ -80,7 +82,7 @@ class Executor:
             is_sound = not broken and outcome.cause in (Cause.QUERY, Cause.LOST)
             outcome = with_file_names(outcome, job) if job and outcome.exception is None else outcome
             outcome = self._visits.told(outcome, sent.home) if isinstance(sent, Dispatch) else outcome
-        measured = replace(inputs.measured(), functions=tuple(functions.rows), profile=inputs.profiler.profile())
+        measured = replace(inputs.measured(), profile=inputs.profiler.profile())
         del inputs
         if job and job.needs_python:
             functions.note_modules()
@@ -88,8 +90,9 @@ class Executor:
             self._release_memory(is_sound)
         leaked = functions.leaked_bytes()
         outcome = functions.explained(outcome, leaked) if isinstance(outcome, Failure) else outcome
+        measured = replace(measured, leaked_bytes=leaked, functions=functions.suspects(leaked))
         resting = max(EXECUTOR_BYTES, self._started_bytes, functions.resting_bytes)
-        return Reply(outcome, replace(measured, leaked_bytes=leaked), is_sound, resting, self._kernel.holds_databases)
+        return Reply(outcome, measured, is_sound, resting, self._kernel.holds_databases)
 
     def _release_memory(self, is_sound: bool) -> None:
         if self._functions.rows and not is_sound:
@@ -129,6 +132,7 @@ class Executor:
             self._started_bytes = max(self._started_bytes, EXECUTOR_BYTES + libraries)
             grant = replace(grant, memory=max(grant.memory - libraries, grant.memory // 2))
         kernel.limit(_limits(job, grant, shares=bool(calls) or isinstance(job.output, ToTask)))
+        job = replace(job, tuning={**job.tuning, **checkpoints.prepared(job)})
         kernel.tune({**job.tuning, **_input_tuning(job)} if calls else _tuning(job))
         stamps.verify(job.stamps)
 
@@ -148,6 +152,10 @@ class Executor:
                 drafted = filled(kernel.connection, job.draft, attach) if job.draft else contextlib.nullcontext()
                 with drafted, self._once(job), inputs.profiler.watching(kernel.connection):
                     result = produce(kernel.connection, job, grant, self._functions, readers, attach)
+            if databases := checkpoints.due(job):
+                kernel.tune({})
+                with kernel.attached(replace(job.environment, databases=databases, search_path=""), is_generated=True):
+                    kernel.execute(";".join(f"CHECKPOINT {identifier(each.name)}" for each in databases))
             if job.syncs and result.folder:
                 sync_tree(result.folder)
             return result

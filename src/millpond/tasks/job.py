@@ -48,6 +48,8 @@ class Database:
     path: str
     read_only: bool = False
     statement: str | None = None
+    #: In a transaction, the file for which `path` stands in.
+    original: str | None = None
 
 
 @dataclass(frozen=True)

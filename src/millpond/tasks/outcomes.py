@@ -74,7 +74,7 @@ class Measurements:
     #: What DuckDB wrote to disk for lack of memory.
     spilled_bytes: int = 0
     was_killed: bool = False
-    #: The Python functions that it called, and what they left behind in memory.
+    #: What Python functions left behind in memory, and those that may have.
     functions: tuple[str, ...] = ()
     leaked_bytes: int = 0
     profile: Profile = Profile()

@@ -25,7 +25,7 @@ from millpond.engine.frames.code import Shipped, ship
 from millpond.engine.frames.relations import Relation
 from millpond.engine.output import writing
 from millpond.engine.session.inspector import SnapshotInspector
-from millpond.events import Stage
+from millpond.events import FITS, Stage
 from millpond.executor import conversions
 from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal
@@ -162,8 +162,8 @@ def in_one_task(session: Connected, root: Tree, unsplit: Sequence[tuple[str, str
     """Polars runs the whole plan, under the limit."""
     connection = session._live()
     engine, runtime = connection.engine, connection.runtime
-    stage = Stage(runtime.new_id(), "Polars", 1, runtime.config.capacity, tuple(unsplit), "it fits in a task")
-    with _as_task(root) as task, connection.working(), engine.execution("a plan of Polars'") as execution:
+    stage = Stage(runtime.new_id(), "Polars", 1, runtime.config.capacity, tuple(unsplit), FITS)
+    with _as_task(root) as task, connection.working(), engine.execution() as execution:
         shipped, folder = ship(engine, task, name="Polars"), runtime.scratch.new_folder("result")
         runtime.scratch.tie(folder, shipped)
         job = SnapshotInspector(engine).job("", ToTask(shipped.code, str(folder)), catalog=False)

@@ -22,6 +22,7 @@ from millpond.api.polars_plans.results import TranslatedRows, in_one_task, last_
 from millpond.api.polars_plans.translation import Translator
 from millpond.api.polars_plans.version import check_version
 from millpond.api.polars_plans.view import Translating
+from millpond.engine.actions.actions import title_of
 from millpond.errors import OutOfMemoryError, QueryError
 from millpond.sizes import MiB
 
@@ -43,11 +44,15 @@ class PolarsRun:
         except (pl.exceptions.PolarsError, RecursionError) as error:
             return self._in_this_process(plans, error)
         if len(roots) == 1 and "SinkMultiple" in roots[0]:
-            self._collected(dsl.inputs(roots[0]), [])
+            self._as_action(dsl.inputs(roots[0]))
             return [pl.DataFrame()]
-        return self._collected(roots, plans)
+        return self._as_action(roots)
 
-    def _collected(self, roots: Sequence[Tree], plans: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
+    def _as_action(self, roots: Sequence[Tree]) -> list[pl.DataFrame]:
+        with self.session._live().engine.actions.doing(title_of):
+            return self._collected(roots)
+
+    def _collected(self, roots: Sequence[Tree]) -> list[pl.DataFrame]:
         config, is_small = self.session._live().runtime.config, self._is_small(roots)
         if is_small and (config.partitions or 1) == 1:
             with contextlib.suppress(OutOfMemoryError), _as_polars_raises():

@@ -29,6 +29,21 @@ function setChildren(container, ...children) {
   }
 }
 
+/** Drawing replaces elements. The keyboard's focus passes to the one with the same key. */
+function keepingFocus(draw) {
+  const key = document.activeElement?.dataset.key;
+  draw();
+  if (!key || document.activeElement?.dataset.key === key) return;
+  document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+function withData(node, data) {
+  Object.assign(node.dataset, data);
+  return node;
+}
+
+const isNarrow = () => matchMedia("(width < 700px)").matches;
+
 function withProperties(node, properties) {
   return Object.assign(node, properties);
 }
@@ -86,12 +101,16 @@ function duration(seconds) {
 }
 
 /** Facts are pairs of a name and a value; those without a value are left out. */
-function showTooltip(event, title, facts) {
-  const tooltip = byId("tooltip");
+function described(title, facts) {
   const rows = facts
     .filter(([, value]) => value)
     .flatMap(([name, value]) => [element("dt", name), element("dd", value)]);
-  tooltip.replaceChildren(element("b", title), element("dl", rows));
+  return [element("b", title), element("dl", rows)];
+}
+
+function showTooltip(event, title, facts) {
+  const tooltip = byId("tooltip");
+  tooltip.replaceChildren(...described(title, facts));
   tooltip.hidden = false;
   withStyle(tooltip, { left: 0, top: 0 });
   const place = (at, length, room) => `${at + 14 + length < room ? at + 14 : Math.max(0, at - 14 - length)}px`;

@@ -99,7 +99,7 @@ function showGraph() {
   const scrolled = new Map(
     [...container.querySelectorAll(".drawing")].map((old) => [old.dataset.query, [old.scrollLeft, old.scrollTop]]),
   );
-  const chosen = queries();
+  const chosen = stagesByQuery();
   let room = SHARED_NODES;
   const fitting = chosen.slice(0, MOST_GRAPHS).filter(([, all], index) => (room -= all.length) >= 0 || !index);
   const graphs = fitting.map(([query, all]) => {
@@ -114,17 +114,17 @@ function showGraph() {
       ),
     );
     const drawing = element(".drawing", box);
-    drawing.dataset.query = query;
+    withData(withProperties(drawing, { tabIndex: 0 }), { query, key: `graph ${query}` });
     const cut = all.length > stages.length ? ` (its last ${stages.length} of ${all.length} stages)` : "";
-    const caption = clipped("code", `Query ${query}${cut}: ${oneLine(model.texts.get(query)).slice(0, 300)}`);
+    const caption = clipped("code", `Query ${query}${cut}: ${oneLine(textOf(query)).slice(0, 300)}`);
     const figure = element(".query", caption, drawing);
     return { stages, box, drawing, figure };
   });
-  const more = chosen.length > graphs.length ? "Choose an earlier query above Progress to see its graph." : "";
+  const more = chosen.length > graphs.length ? "Choose an earlier query to see its graph." : "";
   setChildren(
     container,
     ...graphs.map(({ figure }) => figure),
-    element("p.hint", graphs.length ? more : "No stage has begun yet."),
+    element("p.hint", graphs.length ? more : noStages()),
   );
   // Everything is measured before anything is added, so that the page is laid out once.
   const drawn = graphs.filter(({ box }) => box.isConnected);

@@ -2,6 +2,7 @@
 
 const VIEWS = {
   summary: showSummary,
+  queries: showQueries,
   tasks: showTasks,
   memory: showMemory,
   progress: showProgress,
@@ -15,6 +16,7 @@ const UNSEEN_MILLISECONDS = 15000;
 const DRAWING_SHARE = 0.02;
 const LONGEST_REST = 3000;
 const RETRY_MILLISECONDS = 3000;
+const THEME = "millpond-theme";
 
 const stale = new Set();
 const seen = new Set();
@@ -25,13 +27,8 @@ let isBusy = false;
 function draw(names = Object.keys(VIEWS)) {
   if (!model.revision) return;
   timeline.update();
-  const texts = queries({ all: true }).map(([query]) => [
-    query,
-    `${query}: ${oneLine(model.texts.get(query).slice(0, 90))}`,
-  ]);
-  setOptions(byId("query"), [["", "all queries"], ...texts]);
   for (const name of names) {
-    VIEWS[name]();
+    keepingFocus(VIEWS[name]);
     stale.delete(name);
     drawnAt.set(name, performance.now());
   }
@@ -96,6 +93,15 @@ async function showSaved(text) {
   setStatus("saved", `Report of ${duration(model.now)} from ${began}`);
 }
 
+/** A browser may forbid it. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
 function setTheme(isDark) {
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
   byId("theme").textContent = isDark ? "Light theme" : "Dark theme";
@@ -104,7 +110,11 @@ function setTheme(isDark) {
 
 function listen() {
   const clicks = {
-    theme: () => setTheme(document.documentElement.dataset.theme !== "dark"),
+    theme() {
+      setTheme(document.documentElement.dataset.theme !== "dark");
+      withStorage((storage) => storage.setItem(THEME, document.documentElement.dataset.theme));
+    },
+    "no-query": () => choose(0),
     earlier: () => timeline.move(-0.5),
     later: () => timeline.move(0.5),
     "zoom-in": () => timeline.zoom(0.5),
@@ -115,7 +125,14 @@ function listen() {
   for (const [id, action] of Object.entries(clicks)) byId(id).addEventListener("click", action);
   timeline.onChange = () => draw(["tasks", "memory"]);
   byId("worker").addEventListener("change", () => draw(["memory"]));
-  byId("query").addEventListener("change", () => draw(["progress", "graph", "profile"]));
+  byId("search").addEventListener("input", () => draw(["queries"]));
+  byId("query-list").addEventListener("change", ({ target }) => choose(Number(target.value)));
+  byId("task-chart").addEventListener("keydown", pickByKey);
+  onChoice = () => {
+    const query = model.queries.get(model.chosen);
+    if (query) timeline.reveal(query.began, query.ended ?? model.now);
+    draw();
+  };
   addEventListener("scroll", hideTooltip);
   document.addEventListener("visibilitychange", drawStale);
 
@@ -135,8 +152,9 @@ function listen() {
   Object.keys(VIEWS).forEach((name) => watcher.observe(byId(name)));
 
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-  prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-  setTheme(prefersDark.matches);
+  const preferred = () => withStorage((storage) => storage.getItem(THEME)) ?? (prefersDark.matches ? "dark" : "light");
+  prefersDark.addEventListener("change", () => setTheme(preferred() === "dark"));
+  setTheme(preferred() === "dark");
 }
 
 listen();

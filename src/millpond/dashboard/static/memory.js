@@ -3,8 +3,6 @@
 const MOST_LAYERS = 12;
 const MOST_LEVELS = 500;
 const OTHER_OPERATORS = "other operators";
-// Workers report only while something changes, so a level holds across a longer silence than this.
-const SILENCE = 0.6;
 const BYTE_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
 
 /** The chosen workers' total after each sample in the window, and after those just outside it. */
@@ -30,13 +28,12 @@ function levelsInWindow(worker) {
     if (worker && sample.worker !== worker) continue;
     const last = found.at(-1);
     if (last?.time > stop) break;
-    if (last && sample.time - last.time > SILENCE && !last.byOperator.size) {
-      found.push({ ...last, time: sample.time - SILENCE / 3, peak: last.used });
-    }
     sample.limit ? latest.set(sample.worker, sample) : latest.delete(sample.worker);
     if (sample.time <= start) found.length = 0;
     const level = totalOf([...latest.values()]);
-    found.push({ ...level, time: sample.time, peak: level.used - sample.used + sample.peak });
+    // A sample's peak was reached before it, while tasks ran. A level without tasks is idle, and holds.
+    if (last?.byOperator.size) last.peak = Math.max(last.peak, level.used - sample.used + sample.peak);
+    found.push({ ...level, time: sample.time, peak: level.used });
   }
   const last = found.at(-1);
   const end = Math.min(stop, model.now);
@@ -103,15 +100,15 @@ function drawRungs(plot) {
     pen.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
     lastLabel = Math.max(y - (isLimit ? 2 * pixel : 0), lastLabel + 13 * pixel);
     const text = isLimit ? `limit ${size(chartLimit())}` : `${name} ${Math.round(100 * share)}%`;
-    pen.fillText(text, bbox.left + bbox.width + 6 * pixel, lastLabel);
+    if (isLimit || !isNarrow()) marginText(plot, text, lastLabel);
   }
 }
 
 function describeLevel(event, time) {
-  const level = levels.reduce((a, b) => (Math.abs(b.time - time) < Math.abs(a.time - time) ? b : a), levels[0]);
+  const level = levels.findLast((each) => each.time <= time) ?? levels[0];
   if (!level) return;
   showTooltip(event, `${size(level.used)} at ${clockTime(level.time, 0.1)}`, [
-    ["Highest just before", level.peak > level.used && size(level.peak)],
+    ["Highest just after", level.peak > level.used && size(level.peak)],
     ...[...level.byOperator].map(([name, bytes]) => [name, size(bytes)]),
     ["Outside tasks", size(restingBytes(level))],
     ["Managed", size(level.managed)],
@@ -119,6 +116,8 @@ function describeLevel(event, time) {
   ]);
 }
 
+/** A level holds until the next. A slope would show memory that was never held. */
+const paths = uPlot.paths.stepped({ align: 1 });
 const byteAxis = { incrs: BYTE_STEPS, space: 26, values: (_plot, ticks) => ticks.map(size) };
 
 const memoryChart = new TimeChart("memory-chart", {
@@ -132,9 +131,9 @@ const memoryChart = new TimeChart("memory-chart", {
 const diskChart = new TimeChart("disk-chart", {
   range: () => [0, Math.max(2 ** 20, highest(levels.map(({ disk }) => disk)))],
   axis: { ...byteAxis, splits: (_plot, _axis, low, high) => [low, high] },
-  draw({ ctx: pen, bbox }) {
-    pen.fillStyle = colour("quiet");
-    pen.fillText("on disk", bbox.left + bbox.width + 6 * devicePixelRatio, bbox.top + bbox.height / 2);
+  draw(plot) {
+    plot.ctx.fillStyle = colour("quiet");
+    marginText(plot, "on disk", plot.bbox.top + plot.bbox.height / 2);
   },
   hover: describeLevel,
 });
@@ -148,12 +147,12 @@ function showMemoryOverTime() {
   const tops = [];
   for (const layer of layers) tops.unshift(levels.map((level, at) => (tops[0]?.[at] ?? 0) + layer.bytes(level)));
   // Each area reaches down to zero, so the highest is painted first.
-  const areas = layers.map(({ label, fill }) => ({ label, fill: () => fill().style, width: 0 })).reverse();
-  const peak = { label: "peak", stroke: () => colour("ink"), width: 1 };
+  const areas = layers.map(({ label, fill }) => ({ label, fill: () => fill().style, width: 0, paths })).reverse();
+  const peak = { label: "peak", stroke: () => colour("ink"), width: 1, paths };
   memoryChart.show(216, [...areas, peak], [times, ...tops, levels.map((level) => level.peak)]);
   diskChart.show(
     74,
-    [{ label: "disk", fill: () => fills.spilled().style, width: 0 }],
+    [{ label: "disk", fill: () => fills.spilled().style, width: 0, paths }],
     [times, levels.map(({ disk }) => disk)],
   );
   const entry = ({ label, fill, bytes }) =>

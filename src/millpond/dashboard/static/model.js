@@ -10,7 +10,9 @@ const model = {
   running: [],
   mishaps: new Map(),
   stages: new Map(),
-  texts: new Map(),
+  queries: new Map(),
+  /** The number of the query that is marked in every view, or 0. */
+  chosen: 0,
   samples: [],
   stacks: [],
   operatorNames: [],
@@ -82,7 +84,7 @@ const titleOf = (label) => model.labels[label][0];
 const operatorOf = (label) => model.labels[label][1];
 
 async function absorb(snapshot) {
-  const { blocks, mishaps, stages, stageIds, texts, samples, replacesSamples, workers, stacks, ...plain } = snapshot;
+  const { blocks, mishaps, stages, stageIds, queries, samples, replacesSamples, workers, stacks, ...plain } = snapshot;
   const views = await Promise.all((blocks ?? []).map(([, data]) => inflated(data)));
   Object.assign(model, plain);
   if (!blocks) return;
@@ -96,16 +98,17 @@ async function absorb(snapshot) {
   keepOnly(model.mishaps, (number) => number >= model.attempts[0].number);
 
   for (const stage of stages) model.stages.set(stage.id, stage);
-  for (const [query, text] of Object.entries(texts)) model.texts.set(Number(query), text);
-  const known = new Set(stageIds);
+  for (const query of queries) model.queries.set(query.number, query);
+  const [known, listed] = [new Set(stageIds), new Set(model.queryNumbers)];
   keepOnly(model.stages, (id) => known.has(id));
-  const queries = new Set([...model.stages.values()].map((stage) => stage.query));
-  keepOnly(model.texts, (query) => queries.has(query));
+  keepOnly(model.queries, (number) => listed.has(number));
+  if (!listed.has(model.chosen)) model.chosen = 0;
 
   // An operator keeps its place here, and so its fill, for as long as the page is open.
   const names = [...model.labels.slice(1).map(([, name]) => name), ...stages.map((stage) => stage.operator)];
   model.operatorNames = [...new Set([...model.operatorNames, ...names])];
   model.samples = (replacesSamples ? [] : model.samples).concat(samples.map(readSample));
+  model.samples.sort((a, b) => a.time - b.time); // that of a short task comes after its end
   model.workers = workers.map(readSample);
   model.stacks = stacks ?? model.stacks;
 }
@@ -114,13 +117,15 @@ function keepOnly(map, isWanted) {
   for (const key of map.keys()) if (!isWanted(key)) map.delete(key);
 }
 
-/** Each query's number and stages, the latest first; only the chosen one, unless `all`. */
-function queries({ all = false } = {}) {
+/** Each query's number and stages, the latest first; only the chosen one, if there is one. */
+function stagesByQuery() {
   const groups = new Map();
   for (const stage of model.stages.values()) {
     if (!groups.has(stage.query)) groups.set(stage.query, []);
     groups.get(stage.query).push(stage);
   }
-  const chosen = Number(byId("query").value);
-  return [...groups].filter(([query]) => all || !chosen || query === chosen).reverse();
+  return [...groups].filter(([query]) => !model.chosen || query === model.chosen).reverse();
 }
+
+const textOf = (query) => model.queries.get(query)?.text ?? "";
+const queryOf = (task) => model.stages.get(task.stage)?.query;

@@ -8,9 +8,9 @@ const FLAME_COLOURS = ["#f6c85f", "#f4b183", "#f7dc8f", "#eeb7a0"];
 let flameRoot = [];
 
 function operatorTimings() {
-  if (!byId("query").value) return Object.entries(model.operators);
+  if (!model.chosen) return Object.entries(model.operators);
   const totals = new Map();
-  for (const stage of queries().flatMap(([, stages]) => stages)) {
+  for (const stage of stagesByQuery().flatMap(([, stages]) => stages)) {
     for (const [name, [seconds, rows]] of Object.entries(stage.operators)) {
       const known = totals.get(name) ?? [0, 0];
       totals.set(name, [known[0] + seconds, known[1] + rows]);
@@ -53,7 +53,7 @@ function showOperators() {
 function callTree() {
   const newNode = (path) => ({ path, seconds: 0, own: 0, calls: new Map() });
   const root = newNode([]);
-  for (const [stack, seconds] of model.stacks) {
+  for (const [stack, seconds] of model.queries.get(model.chosen)?.stacks ?? model.stacks) {
     let node = root;
     root.seconds += seconds;
     for (const name of stack) {
@@ -70,18 +70,23 @@ function flame(node, shown, total) {
   const name = node.path.at(-1) ?? "All functions";
   const tone = FLAME_COLOURS[sum([...name].map((letter) => letter.codePointAt(0))) % FLAME_COLOURS.length];
   const button = withStyle(element("button.clipped", `${name}, ${duration(node.seconds)}`), { background: tone });
+  withData(button, { key: `flame ${JSON.stringify(node.path)}` });
   button.addEventListener("click", () => {
     flameRoot = node === shown ? node.path.slice(0, -1) : node.path;
     hideTooltip();
-    showFlames();
+    keepingFocus(showFlames);
   });
-  button.addEventListener("mouseleave", hideTooltip);
-  button.addEventListener("mousemove", (event) =>
+  const describe = (event) =>
     showTooltip(event, name, [
       ["With its calls", `${duration(node.seconds)}, ${Math.round((100 * node.seconds) / total)}%`],
       ["By itself", duration(node.own)],
-    ]),
-  );
+    ]);
+  for (const kind of ["mouseleave", "blur"]) button.addEventListener(kind, hideTooltip);
+  button.addEventListener("mousemove", describe);
+  button.addEventListener("keyup", () => {
+    const { left, bottom } = button.getBoundingClientRect();
+    describe({ clientX: left, clientY: bottom });
+  });
   const calls = [...node.calls.values()]
     .filter((call) => call.seconds >= THINNEST_FLAME * shown.seconds)
     .sort((a, b) => b.seconds - a.seconds)
@@ -93,7 +98,8 @@ function showFlames() {
   const root = callTree();
   const shown = flameRoot.reduce((node, name) => node.calls.get(name) ?? node, root);
   const note = root.seconds
-    ? "Sampled, over all queries. Callers are above. Click a function to zoom in, and the top one to go back."
+    ? `Sampled over ${model.chosen ? `query ${model.chosen}` : "all queries"}. Callers are above. ` +
+      "Choose a function to zoom in, and the top one to go back."
     : "No Python function has been sampled.";
   byId("flames").replaceChildren(root.seconds ? flame(shown, shown, root.seconds) : "", element("p.hint", note));
 }

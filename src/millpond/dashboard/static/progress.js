@@ -1,7 +1,8 @@
 // Progress: a row for each stage, under its query's text.
 
 const MOST_ROWS = 80;
-const COLUMNS = 10;
+const FIGURES = ["Pieces", "Rows", "Read", "Stored", "Spilled", "Time", "Time left"];
+const COLUMNS = 3 + FIGURES.length;
 
 const isActive = (stage) => stage.state === "running" || stage.state === "waiting";
 
@@ -14,12 +15,6 @@ function progressBar({ done, split, running, pieces }) {
     ["failed", cut / pieces],
     ["striped", Math.min(running, rest - cut) / pieces],
   );
-}
-
-function timeLeft(stage) {
-  if (!isActive(stage)) return "";
-  if (stage.expectedEnd === null) return "not known";
-  return stage.expectedEnd - model.now < 1 ? "soon" : `about ${duration(Math.round(stage.expectedEnd - model.now))}`;
 }
 
 function piecesDone({ state, done, split, pieces }) {
@@ -35,22 +30,27 @@ function stageRows(stage) {
     clipped("td.text", swatch(fills.operator(stage.operator)), `${stage.id}: ${stage.title}`),
     element(stage.state === "failed" ? "td.text.alarm" : "td.text", stage.state),
     element("td", progressBar(stage)),
-    [piecesDone(stage), whole(stage.rows), ...sizes, elapsed, timeLeft(stage)].map((text) => clipped("td", text)),
+    [piecesDone(stage), whole(stage.rows), ...sizes, elapsed, isActive(stage) ? timeLeft(stage.expectedEnd) : ""].map(
+      (text, at) => withData(clipped("td", text), { name: FIGURES[at] }),
+    ),
   );
-  return stage.state === "failed" ? [row, fullRow(element("td.text.error.alarm", stage.error))] : [row];
+  const error = model.queries.get(stage.query)?.error || stage.error;
+  return stage.state === "failed" ? [row, fullRow(element("td.text.error.alarm", error))] : [row];
 }
 
 const fullRow = (cell) => element("tr", withProperties(cell, { colSpan: COLUMNS }));
 
 function statementRow(query) {
-  const text = model.texts.get(query);
+  const text = textOf(query);
   const summary = element("summary.clipped", `Query ${query}${text && `: ${oneLine(text).slice(0, 300)}`}`);
-  return fullRow(element("td.text.statement", element("details", summary, element("code", text))));
+  return fullRow(element("td.text.statement", element("details", withData(summary, { key: `text ${query}` }), element("code", text))));
 }
+
+const noStages = () => (model.chosen ? `Query ${model.chosen} has no stage to show.` : "No stage has begun yet.");
 
 function showProgress() {
   const rows = [];
-  const chosen = queries();
+  const chosen = stagesByQuery();
   const most = chosen.length > 1 ? MOST_ROWS : Infinity;
   let shown = 0;
   for (const [query, stages] of chosen) {
@@ -67,5 +67,5 @@ function showProgress() {
         element("td.text.hint", `${counted(hidden, "earlier stage")} not shown; choose a query to see all of its own.`),
       ),
     );
-  setChildren(byId("stage-rows"), rows.length ? rows : fullRow(element("td.text.hint", "No stage has begun yet.")));
+  setChildren(byId("stage-rows"), rows.length ? rows : fullRow(element("td.text.hint", noStages())));
 }

@@ -6,12 +6,17 @@ const TALLEST_STREAM = 560;
 
 /** Each has a worker, a place on it, and its tasks in the window. */
 let lanes = [];
+/** The task whose details stand under the chart. */
+let picked = null;
+
+const isSame = (one, other) => one.task === other?.task && one.attempt === other.attempt;
+const allTasks = () =>
+  model.attempts.concat(model.running.map((task) => ({ ...task, stop: model.now, outcome: "running" })));
 
 function lanesInWindow() {
   const [start, stop] = timeline.window;
   const found = new Map();
-  const running = model.running.map((task) => ({ ...task, stop: model.now, outcome: "running" }));
-  for (const task of model.attempts.concat(running)) {
+  for (const task of allTasks()) {
     if (task.stop < start || task.start > stop) continue;
     const key = task.worker * 4096 + task.lane;
     if (!found.has(key)) found.set(key, { key, worker: task.worker, lane: task.lane, tasks: [] });
@@ -42,16 +47,19 @@ function drawLane(plot, tasks, top, height) {
   const marked = [];
   const labelFills = [];
   let painted = -1;
+  let outline = null;
   for (const task of tasks) {
     const left = Math.round(xOf(task.start));
     const right = Math.max(left + 1, Math.round(xOf(task.stop)));
     const marks = marksOf(task);
     if (marks.length) marked.push([Math.max(right, bbox.left + marks.length * MARK_WIDTH * pixel), marks]);
+    if (picked && isSame(task, picked)) outline = [left, y, right - left, tall];
     if (right === painted && right - left <= 1) continue; // many tasks may share a pixel
     painted = right;
     const width = right - left > 4 * pixel ? right - left - pixel : right - left;
     const moved = Math.min(width, Math.round(xOf(task.start + (task.transfer_seconds ?? 0))) - left);
     pen.globalAlpha = task.outcome === "running" || task.outcome === "cancelled" ? 0.75 : 1;
+    if (model.chosen && queryOf(task) !== model.chosen) pen.globalAlpha = 0.2;
     const fill = (labelFills[task.label] ??= fills.operator(operatorOf(task.label)));
     pen.fillStyle = width > 3 * pixel ? fill.style : fill.ground;
     pen.fillRect(left, y, width, tall);
@@ -70,6 +78,7 @@ function drawLane(plot, tasks, top, height) {
       if (name) withProperties(pen, { fillStyle: ON_COLOUR }).fillText(name, left + moved + 4 * pixel, y + tall / 2);
     }
   }
+  if (outline) withProperties(pen, { strokeStyle: colour("ink"), lineWidth: 2 * pixel }).strokeRect(...outline);
   drawMarks(pen, marked, markRoom ? top + markRoom / 2 + pixel : y + tall / 2);
 }
 
@@ -93,11 +102,34 @@ function describeTask(event, time, place) {
   const distance = (task) => Math.max(0, task.start - time, time - task.stop);
   const tasks = lanes[Math.floor(lanes.length - place)]?.tasks ?? [];
   const task = tasks.reduce((best, other) => (distance(other) < (best ? distance(best) : slack) ? other : best), null);
-  if (!task) return hideTooltip();
+  if (event.type === "click") return pick(task);
+  task ? showTooltip(event, titleOf(task.label), factsOf(task)) : hideTooltip();
+}
+
+function pick(task) {
+  picked = task;
+  byId("task-details").replaceChildren(...(task ? described(titleOf(task.label), factsOf(task)) : []));
+  task ? timeline.reveal(task.start, task.stop) : timeline.onChange();
+}
+
+/** Through the tasks in the order of their starts; through those of the chosen query, if there is one. */
+function pickByKey(event) {
+  const tasks = allTasks().filter((task) => !model.chosen || queryOf(task) === model.chosen);
+  const at = tasks.sort((a, b) => a.start - b.start).findIndex((task) => isSame(task, picked));
+  const places = { ArrowRight: at + 1, ArrowLeft: at < 0 ? Infinity : at - 1, Home: 0, End: Infinity };
+  Object.assign(places, { PageDown: at + 20, PageUp: at - 20 });
+  if (event.key === "Escape") return pick(null);
+  if (!(event.key in places)) return;
+  event.preventDefault();
+  pick(tasks[Math.max(0, Math.min(tasks.length - 1, places[event.key]))]);
+}
+
+function factsOf(task) {
   const mishap = model.mishaps.get(task.number);
   const fate = [task.outcome, task.was_killed && "killed", mishap?.wasSplit && "then split"].filter(Boolean);
-  showTooltip(event, titleOf(task.label), [
+  return [
     ["Task", `${task.task} of stage ${task.stage}${task.attempt > 1 ? `, attempt ${task.attempt}` : ""}`],
+    ["Query", queryOf(task) && `${queryOf(task)}: ${oneLine(textOf(queryOf(task))).slice(0, 80)}`],
     ["Outcome", fate.join(", ")],
     ["Where", workerName(task.worker) + (task.executor === undefined ? "" : `, executor ${task.executor}`)],
     ["Time", `${duration(task.stop - task.start)}, from ${clockTime(task.start, 0.01)}`],
@@ -107,13 +139,14 @@ function describeTask(event, time, place) {
     ["Peak memory", task.peak_bytes && size(task.peak_bytes)],
     ["Spilled", task.spilled_bytes && size(task.spilled_bytes)],
     ["Error", mishap?.message],
-  ]);
+  ];
 }
 
 function laneName(plot, place) {
   const index = Math.floor(lanes.length - place);
   const every = Math.ceil((14 * devicePixelRatio * lanes.length) / plot.bbox.height);
-  return index % every ? "" : `${workerName(lanes[index].worker)} · ${lanes[index].lane + 1}`;
+  const { worker, lane } = lanes[index];
+  return index % every ? "" : `${isNarrow() ? worker : workerName(worker)} · ${lane + 1}`;
 }
 
 const taskChart = new TimeChart("task-chart", {
@@ -156,8 +189,8 @@ function showTasks() {
     ),
   );
   const shown = sum([...counts.values()]);
-  byId("task-chart").ariaLabel = `${counted(shown, "task")} in ${counted(lanes.length, "lane")}`;
+  byId("task-chart").ariaLabel = `${counted(shown, "attempt")} in ${counted(lanes.length, "lane")}`;
   const forgotten = model.totals.attempts - model.attempts.length;
-  const note = forgotten > 0 ? `The first ${counted(forgotten, "task")} are no longer kept.` : "";
+  const note = forgotten > 0 ? `The first ${counted(forgotten, "attempt")} are no longer kept.` : "";
   byId("task-note").textContent = model.totals.attempts || model.running.length ? note : "No task has run yet.";
 }

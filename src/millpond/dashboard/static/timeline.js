@@ -1,7 +1,7 @@
 // Charts over time. They share one window, so zooming in one zooms all.
 
-const AXIS_WIDTH = 88;
-const RIGHT_MARGIN = 96;
+const axisWidth = () => (isNarrow() ? 54 : 88);
+const rightMargin = () => (isNarrow() ? 4 : 96);
 const SHORTEST_WINDOW = 0.001;
 // A live page opens on the work since the last pause of this many seconds.
 const PAUSE = 60;
@@ -44,6 +44,14 @@ const timeline = {
     else if (stop - start >= SHORTEST_WINDOW) this.choose([start, stop]);
   },
 
+  /** Moves only if the span is not all in the window. */
+  reveal(start, stop) {
+    const [first, last] = this.window;
+    if (start >= first && stop <= last) return this.onChange();
+    const half = Math.max(last - first, 1.1 * (stop - start)) / 2;
+    this.choose([-half, half].map((edge) => (start + stop) / 2 + edge));
+  },
+
   move(share) {
     const [start, stop] = this.window;
     this.choose([start, stop].map((edge) => edge + share * (stop - start)));
@@ -59,20 +67,27 @@ function clockTime(seconds, step = 1) {
   return `${Math.floor(time / 3600)}:${two(Math.floor(time / 60) % 60)}:${two(time % 60, digits)}`;
 }
 
+/** Beside the plot; or inside its right edge, where there is no room. */
+function marginText({ ctx: pen, bbox }, text, y) {
+  const [gap, right] = [6 * devicePixelRatio, bbox.left + bbox.width];
+  if (!isNarrow()) return pen.fillText(text, right + gap, y);
+  pen.fillText(text, right - gap - pen.measureText(text).width, y + gap * 1.5);
+}
+
 const TIME_STEPS = [1e-4, 1e-3, 0.01, 0.1]
   .flatMap((unit) => [unit, 2 * unit, 5 * unit])
   .concat([1, 60].flatMap((unit) => [1, 2, 5, 10, 30].map((count) => count * unit)))
   .concat([1, 2, 6, 12, 24, 168, 720, 8760].map((hours) => hours * 3600));
 
 class TimeChart {
-  /** `draw(plot)` paints over the series; `hover(event, time, value)` shows a tooltip. */
+  /** `draw(plot)` paints over the series; `hover(event, time, value)` shows a tooltip, and hears clicks too. */
   constructor(id, { axis, range, draw = () => {}, hover, showsTime = true }) {
     Object.assign(this, { box: byId(id), axis, range, draw, hover, showsTime });
   }
 
   /** Series are uPlot's options, each with a `label`, and with its values in `data` after the times. */
   show(height, series = [{}], data = [timeline.window, [null, null]]) {
-    const key = JSON.stringify(series.map(({ label }) => label));
+    const key = JSON.stringify([isNarrow(), ...series.map(({ label }) => label)]);
     const width = timeline.width;
     if (key !== this.key) {
       this.plot?.destroy();
@@ -93,13 +108,13 @@ class TimeChart {
     return {
       width,
       height,
-      padding: [8, RIGHT_MARGIN, 0, 0],
+      padding: [8, rightMargin(), 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: 4 }, bind: { dblclick: () => null } },
       scales: { x: { time: false, range: () => timeline.window }, y: { range: () => this.range() } },
       axes: [
         { ...style, grid, values, size: this.showsTime ? 22 : 8, space: 90, incrs: TIME_STEPS },
-        { ...style, grid, size: AXIS_WIDTH, ...this.axis },
+        { ...style, grid, size: axisWidth(), ...this.axis },
       ],
       series: [{}, ...series.map((one) => ({ points: { show: false }, ...one }))],
       hooks: { draw: [(plot) => this.paint(plot)], setSelect: [(plot) => this.select(plot)] },
@@ -109,8 +124,20 @@ class TimeChart {
   paint(plot) {
     plot.ctx.save();
     withProperties(plot.ctx, { font: `${12 * devicePixelRatio}px ${FONT}`, textAlign: "left", textBaseline: "middle" });
+    this.markChosen(plot);
     this.draw(plot);
     plot.ctx.restore();
+  }
+
+  markChosen(plot) {
+    const query = model.queries.get(model.chosen);
+    if (!query) return;
+    const { left, top, width, height } = plot.bbox;
+    const xOf = (time) => Math.max(left, Math.min(left + width, plot.valToPos(time, "x", true)));
+    const [start, stop] = [query.began, query.ended ?? model.now].map(xOf);
+    withProperties(plot.ctx, { fillStyle: colour("chosen") }).fillRect(start, top, stop - start, height);
+    withProperties(plot.ctx, { fillStyle: colour("accent") });
+    plot.ctx.fillRect(start, top, Math.max(2, stop - start), 3 * devicePixelRatio);
   }
 
   select(plot) {
@@ -123,7 +150,8 @@ class TimeChart {
   listen(plot) {
     const timeAt = (event) => plot.posToVal(event.clientX - plot.over.getBoundingClientRect().left, "x");
     const valueAt = (event) => plot.posToVal(event.clientY - plot.over.getBoundingClientRect().top, "y");
-    plot.over.addEventListener("mousemove", (event) => this.hover(event, timeAt(event), valueAt(event)));
+    for (const kind of ["mousemove", "click"])
+      plot.over.addEventListener(kind, (event) => this.hover(event, timeAt(event), valueAt(event)));
     plot.over.addEventListener("mouseleave", hideTooltip);
     plot.over.addEventListener("dblclick", () => timeline.choose(model.isFinal ? "all" : "latest"));
     const scroll = (event) => {

@@ -19,7 +19,6 @@ from millpond.storage.stores import remote
 from millpond.tasks import Cause, Failure, FileStamp, Job, Limits, Result, ToShard
 from millpond.terminal import printable
 
-_SHOWN_CHARACTERS = 2000
 # Reserved beside a limit of the user's, for the executor's interpreter and libraries.
 _INTERPRETER_BYTES = 64 * MiB
 # A limit that is advised has this much to spare over an estimate, and is rounded up.
@@ -64,12 +63,13 @@ class NodeLimits:
 class Execution:
     """On leaving it, however that happens, its tasks have stopped and its shards are deleted."""
 
-    def __init__(self, runtime: Runtime, runner: TaskRunner, text: str, node_limits: NodeLimits | None) -> None:
+    def __init__(self, runtime: Runtime, runner: TaskRunner, action: int, node_limits: NodeLimits | None) -> None:
         self.runtime, self._runner = runtime, runner
         self.id, self._node_limits = runtime.new_id(), node_limits
         self.limits = node_limits.limits if node_limits else None
-        #: The statement, for observers.
-        self.text = text
+        self._action = action
+        #: The most input that one of its plans reads, by estimate.
+        self.input_bytes = 0.0
         #: Whether its shards are to outlive the statement.
         self.is_kept = False
         self.is_cancelled = False
@@ -107,14 +107,13 @@ class Execution:
     def _request(self, job: Job, stage: Stage | None, options: TaskOptions) -> TaskRequest:
         config, limits = self.runtime.config, self.limits if stage else None
         tables = job.environment.databases[0].path if job.environment.writes else None
-        text = self._node_limits.label if self._node_limits else remote.redacted(self.text)[:_SHOWN_CHARACTERS]
         memory = max(options.memory, stage.predicted_bytes if stage else 0)
         if limits:
             memory = limits.memory + _INTERPRETER_BYTES if limits.memory else config.share_of(limits.cpus)
         return TaskRequest(
             id=self.runtime.new_id(),
             query=self.id,
-            stage=stage and replace(stage, text=text),
+            stage=stage and replace(stage, action=self._action),
             payload=b"",
             cpus=limits.cpus if limits else options.cpus or config.threads_per_worker,
             memory=memory,

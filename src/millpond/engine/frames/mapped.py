@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, field, replace
 
 from millpond.datatype import DataType
+from millpond.engine.actions.actions import title_of
 from millpond.engine.frames.code import Shipped
 from millpond.engine.frames.relations import Relation, Schema, Step
 from millpond.engine.frames.resolver import Resolver, Rows, Table
@@ -32,6 +33,8 @@ class Returns:
     schema: Schema | None
     widths: dict[str, float] = field(default_factory=dict)
     growth: float = 1
+    #: The action that sampled it.
+    sampled_by: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -51,11 +54,14 @@ class Mapped(Table):
     def schema(self, engine: Engine) -> Schema:
         with self.returns.lock:
             if self.returns.schema is None:
-                self.returns.schema = self._sampled(engine)
+                with engine.actions.doing(lambda: title_of(self), prepares=True):
+                    self.returns.schema, self.returns.sampled_by = self._sampled(engine), engine.actions.current
             return self.returns.schema
 
     def resolve(self, resolver: Resolver) -> Rows:
         schema = self.schema(resolver.inspector.engine) if resolver.backend.samples_functions else self.returns.schema
+        if resolver.backend.runs_stages:
+            resolver.inspector.engine.actions.join(self.returns.sampled_by)
         rows = resolver.rows(self.inputs[0])
         if schema is None:  # `explain` takes it to return the columns that it is given
             given_types = [(name, kind.name) for name, kind in zip(rows.names, rows.types, strict=True)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
+from millpond.engine.actions.actions import titled
 from millpond.engine.execution.runners import is_replayed
 from millpond.engine.execution.tasks import DataLost, NodeLimits, TaskOptions, error_for
 from millpond.engine.frames.code import Shipped
@@ -53,10 +54,10 @@ def run_tasks(
     query = Query(engine, Step(sql="SELECT 1", inputs=tuple(inputs), is_partial=True), node_limits)
     restarts = query.restarts()
     done: dict[int, Result] = {}
-    with engine.catalog.lock.held(write=False):
+    with engine.actions.doing(titled(node_limits.label)), engine.catalog.lock.held(write=False):
         while len(done) < len(tasks):
             try:
-                with engine.execution("", node_limits) as execution:
+                with engine.execution(node_limits) as execution:
                     run = query.start(execution)
                     resolver = run.resolver()
                     streams = [_streamable(resolver, resolver.rows(relation)) for relation in inputs]

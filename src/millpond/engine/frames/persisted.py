@@ -1,11 +1,13 @@
 """Frames whose rows stay on the workers."""
 
 import contextlib
+import contextvars
 import threading
 import weakref
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
+from millpond.engine.actions.actions import Title, title_of
 from millpond.engine.execution.tasks import Execution, NodeLimits
 from millpond.engine.frames.relations import Relation, unpinned
 from millpond.engine.frames.resolver import Resolver, Rows, Table
@@ -34,12 +36,17 @@ class Keeper:
     def _start(self, relation: Relation) -> None:
         self.future: Future[Rows] = Future()
         self._engine.catalog.lock.acquire(write=False)  # now, so that no later statement comes first
-        threading.Thread(target=self._compute, args=[[relation]], name="millpond-persist", daemon=True).start()
+        title = (self._node_limits.label, "") if self._node_limits else title_of(relation)
+        arguments = self._compute, [relation], title
+        threading.Thread(
+            target=contextvars.copy_context().run, args=arguments, name="millpond-persist", daemon=True
+        ).start()
 
-    def _compute(self, holder: list[Relation]) -> None:
+    def _compute(self, holder: list[Relation], title: Title) -> None:
         outcome: Rows | BaseException
         try:
-            outcome = self._stored(Query(self._engine, holder.pop(), self._node_limits))
+            with self._engine.actions.doing(lambda: title):
+                outcome = self._stored(Query(self._engine, holder.pop(), self._node_limits))
         except BaseException as error:
             outcome = error.with_traceback(None)  # whose frames would keep the inputs alive
         finally:
@@ -49,7 +56,7 @@ class Keeper:
     def _stored(self, query: Query) -> Rows:
         restarts = query.restarts()
         while True:
-            execution = self._execution = self._engine.execution("", self._node_limits)
+            execution = self._execution = self._engine.execution(self._node_limits)
             execution.is_kept, execution.is_cancelled = True, self._is_cancelled
             try:
                 with contextlib.ExitStack() as undo:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from millpond.engine.actions.calls import UserCall, user_call
 from millpond.plan.duck.tokens import tokens
 from millpond.tasks import Parameters
 
@@ -22,6 +23,7 @@ class Relation:
     inputs: tuple["Relation", ...] = ()
     #: What the SQL of later steps calls it. It is one that no table would have, since it would hide that table.
     name: str = field(default_factory=lambda: f"frame_{next(_numbers)}_mp_")
+    made_by: UserCall = field(default_factory=user_call)
 
     def with_inputs(self, *inputs: "Relation") -> Self:
         return replace(self, inputs=inputs)

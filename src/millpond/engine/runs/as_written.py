@@ -8,7 +8,7 @@ from millpond.engine.execution.tasks import error_for
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.stages.descriptions import describe_stage
 from millpond.engine.stages.pieces import PieceTasks, sized
-from millpond.events import Stage
+from millpond.events import FITS, Stage
 from millpond.plan.duck.dialect import RECURSING
 from millpond.plan.duck.joins import meets_semi_join_bug
 from millpond.plan.operators import Opaque, Scan
@@ -51,7 +51,7 @@ def run_as_written(tasks: PieceTasks, analysis: Analysis, sink: Sink, goal: Goal
     may_recurse = any(isinstance(below, Recursion | Opaque) for below in op.walk())
     job = replace(analysis.job, stamps=analysis.stamps, tuning=RECURSING if may_recurse else analysis.job.tuning)
     job = sink.deliver(sized(job, op, goal), op, goal)
-    stage = Stage(execution.runtime.new_id(), "", 1, 0, (), "it fits in a task", sink.label)
+    stage = Stage(execution.runtime.new_id(), "", 1, 0, (), FITS, sink.label)
     outcome = execution.submit(job, describe_stage(stage, tasks.planner, op, goal))[1].result()
     if isinstance(outcome, Failure) and outcome.cause is not Cause.MEMORY:
         above = job.sql.partition(analysis.job.sql)[0].count("\n")  # the sink's lines, which the user did not write

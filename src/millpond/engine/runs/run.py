@@ -24,7 +24,6 @@ class QueryRun:
         self._binding, self._inspector, self._root = binding, binding.inspector, binding.blocks.root
         self._goal = first_goal(binding.inspector.engine, execution.limits)
         self.tasks = PieceTasks(binding.inspector, execution)
-        execution.text = binding.text
 
     def resolver(self, backend: Backend | None = None) -> Resolver:
         """By default its stages run."""

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from millpond.engine.execution.runners import is_replayed
 from millpond.engine.execution.tasks import error_for
-from millpond.engine.stages.descriptions import reason_for, unsplit
+from millpond.engine.stages.descriptions import input_bytes, reason_for, unsplit
 from millpond.engine.stages.pieces import PieceTasks
-from millpond.events import Stage
+from millpond.events import Reads, Stage
 from millpond.plan.expressions import FRESH_NAME
 from millpond.plan.operators import Op, Scan
 from millpond.plan.split import python
@@ -28,9 +28,10 @@ _GENERATED = re.compile(rf"\n\nLINE .*| when casting from source column ({FRESH_
 class RunningStage:
     def __init__(self, tasks: PieceTasks, pieces: Sequence[StagePiece], retry_of: int | None = None) -> None:
         self._tasks, self._planner = tasks, tasks.planner
-        sink = pieces[0].write.sink
+        sink, execution = pieces[0].write.sink, tasks.execution
+        execution.input_bytes = max(execution.input_bytes, sum(input_bytes(piece.op) for piece in pieces))
         self._stage = Stage(
-            tasks.execution.runtime.new_id(),
+            execution.runtime.new_id(),
             label="",
             pieces=0,
             predicted_bytes=0,
@@ -38,6 +39,7 @@ class RunningStage:
             output=sink.label,
             retry_of=retry_of,
             persists=isinstance(sink, ShardSink) and sink.persists,
+            reads=Reads(execution.input_bytes),
         )
         #: Intermediate data goes as soon as the last piece that refers to it has left these.
         self._waiting = deque(pieces)

@@ -1,8 +1,10 @@
 """What one statement runs with: the session, and the parameters and frames that its script was given."""
 
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from millpond.engine.actions.calls import UserCall, user_call
 from millpond.engine.binding.text_jobs import text_job
 from millpond.engine.frames.relations import Relation, Step, with_tables
 from millpond.engine.query import Query
@@ -30,7 +32,11 @@ class StatementScope:
         names = Mentions.of(text).names if self.frames else frozenset()
         used = {name: frame for name, frame in self.frames.items() if name.lower() in names}
         aliases = {identifier(name): f"FROM {frame.name}" for name, frame in used.items()}
-        step = Step(sql=with_tables(aliases, text), parameters=self.parameters, inputs=tuple(used.values()))
+        values = f"\n-- with {reprlib.repr(self.parameters)}" if self.parameters else ""
+        made_by = UserCall(text + values, user_call().place, is_sql=True)
+        step = Step(
+            sql=with_tables(aliases, text), parameters=self.parameters, inputs=tuple(used.values()), made_by=made_by
+        )
         return Query(self.engine, step, watching=self.transactions.watching)
 
     def frames_in(self, text: str) -> Frames:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from millpond.engine.actions.actions import titled
 from millpond.engine.output.writing import copy
 from millpond.engine.query import Query
 from millpond.engine.session.engine import Engine
@@ -27,6 +28,7 @@ from millpond.plan.duck.kinds import (
     Transaction,
     changes_database,
     for_binding,
+    text_of,
 )
 from millpond.plan.duck.statements import read_script
 from millpond.storage.intermediate.scratch import trim_database
@@ -55,12 +57,13 @@ class Scripts:
 
     def run(self, script: str, parameters: Parameters | None, frames: Frames = _NO_FRAMES) -> Iterator[StatementResult]:
         """A query must be used before the next result is asked for, since later statements may change what it reads."""
-        with self._transactions.watching():
+        actions = self._engine.actions
+        with self._transactions.watching(), actions.doing(titled(script)):
             statements = self._statements(script)
         if not statements:
             raise QueryError("there is no statement to run")
         for number, (statement, names) in enumerate(statements, 1):
-            with self._transactions.watching():
+            with self._transactions.watching(), actions.doing(titled(text_of(statement))):
                 scope = StatementScope(self._engine, self._transactions, parameters_for(names, parameters), frames)
                 given = self._run(*_settled(scope, statement))
             query = given if isinstance(given, Query) else self._count(given)
@@ -98,19 +101,20 @@ class Scripts:
             raise QueryError(without_secrets(str(error), script)) from None
 
     def _run(self, scope: StatementScope, statement: Statement) -> Query | int:
-        if not isinstance(statement, Transaction):
-            self._transactions.check(writes=changes_database(statement))
+        if isinstance(statement, Transaction):
+            with self._changing_catalog():
+                self._transactions.apply(statement)
+            return 0
+        self._transactions.check(writes=changes_database(statement))
         if isinstance(statement, Select):
             return scope.query(statement.query)
         if isinstance(statement, Copy):  # it only reads the catalog, so other queries may run beside it
             return copy(scope.query(statement.query), statement)
-        with self._changing_catalog():
+        with self._changing_catalog(), self._transactions.covering():
             if change := table_change(scope, statement):
                 with self._engine.catalog.lock.shared():  # it changes none of the session's own tables
                     return change.apply()
-            if isinstance(statement, Transaction):
-                self._transactions.apply(statement)
-            elif isinstance(statement, AnySetting):
+            if isinstance(statement, AnySetting):
                 if isinstance(statement, Prepare):
                     scope.refuse_frames(statement.text)
                 settings.apply(self._engine, statement, scope.parameters)
@@ -147,7 +151,7 @@ def _settled(scope: StatementScope, statement: Statement) -> tuple[StatementScop
 
 def _reclaim_disk(inspector: SnapshotInspector) -> None:
     """The blocks that a failed statement wrote stay in the database file, past the last that it knows of."""
-    if not inspector.engine.catalog.owns(own := inspector.environment.databases[0]):
+    if not inspector.engine.catalog.owns(own := inspector.environment.databases[0]) or own.original:
         return
     size = "SELECT total_blocks, block_size FROM system.main.pragma_database_size() WHERE database_name = $1"
     environment = replace(inspector.environment, databases=(own,), search_path="", writes=True)

@@ -1,18 +1,16 @@
-"""Transactions. No connection outlives a task, so a transaction is a copy of the session's databases to go back to.
-
-Only `_begin` and `_roll_back` know that it is a copy. A cheaper way to go back would replace those two.
-"""
+"""Transactions. No connection outlives a task, so statements write to stand-ins for the database files."""
 
 import contextlib
-import shutil
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from millpond.engine.session.engine import Engine
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.errors import MillpondError, QueryError
 from millpond.plan.duck.kinds import Transaction
+from millpond.sqltext import literal
+from millpond.storage.stand_ins import StandIn
 from millpond.tasks import Database
 
 _POLICY = "SELECT system.main.current_setting('default_transaction_invalidation_policy')"
@@ -20,11 +18,12 @@ _POLICY = "SELECT system.main.current_setting('default_transaction_invalidation_
 
 @dataclass
 class _OpenTransaction:
-    folder: Path
     #: What was attached at its beginning.
     databases: tuple[Database, ...]
     is_read_only: bool
     has_failed: bool = False
+    #: By the real path of each file.
+    stand_ins: dict[str, StandIn] = field(default_factory=dict)
 
 
 class Transactions:
@@ -59,6 +58,24 @@ class Transactions:
             raise QueryError("a statement of this transaction has failed; end it with ROLLBACK")
         if self._open and self._open.is_read_only and writes:
             raise QueryError("cannot write in a transaction that is READ ONLY")
+        for stand_in in list(self._open.stand_ins.values()) if self._open else ():
+            stand_in.check(is_idle=False)
+
+    @contextlib.contextmanager
+    def covering(self) -> Iterator[None]:
+        """Around any other statement that may change a database. The caller holds the catalog's lock for writing."""
+        if not (opened := self._open) or opened.is_read_only:
+            yield
+            return
+        for stand_in in opened.stand_ins.values():
+            stand_in.check(is_idle=True)
+        self._cover(opened)
+        try:
+            yield
+        finally:
+            for stand_in in opened.stand_ins.values():
+                stand_in.note_writes()
+        self._cover(opened)  # what it has attached
 
     def apply(self, statement: Transaction) -> None:
         begins = statement.action == "begin"
@@ -66,50 +83,52 @@ class Transactions:
             problem = "a transaction is already active" if begins else "no transaction is active"
             raise QueryError(f"cannot {statement.action}: {problem}")
         if self._open is None:
-            self._open = self._begin(statement.is_read_only)
+            self._open = _OpenTransaction(self._databases(), statement.is_read_only)
             return
         ended, self._open = self._open, None
-        try:
-            if statement.action == "rollback" or ended.has_failed:
-                self._roll_back(ended)
-        finally:
-            shutil.rmtree(ended.folder)
-
-    def _begin(self, is_read_only: bool) -> _OpenTransaction:
-        if self._uncovered() and not is_read_only:
-            raise QueryError("a transaction cannot cover attached databases; attach them READ_ONLY")
-        opened = _OpenTransaction(
-            self._engine.runtime.scratch.new_folder("transaction"), self._databases(), is_read_only
-        )
-        for file, copy in self._files(opened):
-            if file.exists():
-                shutil.copyfile(file, copy)
-        return opened
-
-    def _roll_back(self, ended: _OpenTransaction) -> None:
-        uncovered = [] if ended.is_read_only else self._uncovered()
-        for file, copy in self._files(ended):
-            file.unlink(missing_ok=True)
-            if copy.exists():
-                copy.rename(file)
+        databases = tuple(map(_uncovered, self._databases()))
         # What was attached in the transaction goes, and what was detached stays so.
-        kept = tuple(database for database in ended.databases if database in self._databases())
-        self._engine.catalog.change_environment(databases=kept)
-        self._engine.durability.note_rollback()
-        if uncovered:
-            raise QueryError(
-                f"the transaction is rolled back, but for any changes to {uncovered[0].name}, which was attached in it"
-            )
+        self._engine.catalog.change_environment(databases=tuple(d for d in ended.databases if d in databases))
+        try:
+            if statement.action == "commit" and not ended.has_failed:
+                return self._commit(ended, databases)
+            self._engine.durability.note_rollback()
+        finally:
+            for stand_in in ended.stand_ins.values():
+                stand_in.discard()
+
+    def _commit(self, ended: _OpenTransaction, databases: tuple[Database, ...]) -> None:
+        for stand_in in ended.stand_ins.values():
+            stand_in.check(is_idle=True)
+        has_logs = [stand_in.commit() for stand_in in ended.stand_ins.values()]
+        self._engine.catalog.change_environment(databases=databases)
+        if any(has_logs):  # DuckDB takes them in as it closes the files; else whoever opens one next does
+            inspector = SnapshotInspector(self._engine)
+            with contextlib.suppress(MillpondError):
+                inspector.answer(
+                    replace(inspector.job("SELECT 1"), environment=replace(inspector.environment, writes=True))
+                )
+
+    def _cover(self, opened: _OpenTransaction) -> None:
+        def covered(database: Database) -> Database:
+            if database.original or database.read_only:
+                return database
+            if database.statement and not database.statement.startswith(f"ATTACH {literal(database.path)}"):
+                raise QueryError(f"a transaction cannot cover {database.name}, which is no file of DuckDB's")
+            if (file := os.path.realpath(database.path)) not in opened.stand_ins:
+                opened.stand_ins[file] = StandIn(file, self._engine.runtime.scratch)
+            return replace(_moved(database, str(opened.stand_ins[file].path)), original=database.path)
+
+        self._engine.catalog.change_environment(databases=tuple(map(covered, self._databases())))
 
     def _databases(self) -> tuple[Database, ...]:
         return self._engine.catalog.snapshot().environment.databases
 
-    def _uncovered(self) -> list[Database]:
-        """The user's own files that can be written."""
-        return [each for each in self._databases() if not (each.read_only or self._engine.catalog.owns(each))]
 
-    def _files(self, opened: _OpenTransaction) -> Iterator[tuple[Path, Path]]:
-        """Each file that the transaction covers, and the place of its copy."""
-        for number, database in enumerate(filter(self._engine.catalog.owns, opened.databases)):
-            for ending in ("", ".wal"):
-                yield Path(database.path + ending), opened.folder / f"{number}{ending}"
+def _uncovered(database: Database) -> Database:
+    return replace(_moved(database, database.original), original=None) if database.original else database
+
+
+def _moved(database: Database, path: str) -> Database:
+    statement = database.statement and database.statement.replace(literal(database.path), literal(path), 1)
+    return replace(database, path=path, statement=statement)

@@ -78,7 +78,7 @@ def _run(
 ) -> Result:
     job = replace(job, environment=replace(job.environment, writes=True))
     try:
-        with engine.execution(statement.text) as execution:
+        with engine.execution() as execution:
             return execution.run_whole(job, statement.label, stage, options)
     except QueryError as error:
         if not needs_numbers(job.parameters, str(error)):

@@ -1,5 +1,6 @@
 """Calling a function on a stream of rows, in batches as long as measured memory allows, or on each group."""
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -49,6 +50,15 @@ class _Rows:
 
     def put_back(self, table: pa.Table) -> None:
         self._held.extendleft(reversed(table.to_batches()))
+
+
+def _new_bytes(result: pa.Table, given: pa.Table) -> int:
+    def buffers(table: pa.Table) -> dict[int, int]:
+        chunks = (chunk for column in table.columns for chunk in column.chunks)
+        return {buffer.address: buffer.size for chunk in chunks for buffer in chunk.buffers() if buffer}
+
+    old = buffers(given)
+    return sum(size for address, size in buffers(result).items() if address not in old)
 
 
 class Caller:
@@ -103,20 +113,29 @@ class Caller:
     def called(self, table: pa.Table, units: int) -> Iterator[pa.Table]:
         functions, code = self._functions, self._call.code
         function = functions.load(code)
-        results = self._results(function, table)
+        results, blame = self._results(function, table), functions.blame
         while True:
-            with functions.calling(code, units):
+            with functions.calling(code, units), blame.during(code.name) if blame else contextlib.nullcontext():
                 result = next(results, None)
             if result is None:
                 break
+            if blame:
+                blame.returned(code.name, _new_bytes(result, table))
             yield result
             del result
         functions.rows[code.name] += table.num_rows
 
+    def _given(self, table: pa.Table) -> Any:
+        if not (blame := self._functions.blame):
+            return given_as(table, self._call.batch_format)
+        batch = given_as(table.slice(0), self._call.batch_format)  # an object that nothing else holds
+        blame.given(self._name, batch, table.nbytes)
+        return batch
+
     def _results(self, function: Any, table: pa.Table) -> Iterator[pa.Table]:
         match self._call.kind:
             case "batches" | "groups" | "runs of groups":
-                yield from tables_in(function(given_as(table, self._call.batch_format)), self._name, self._hints)
+                yield from tables_in(function(self._given(table)), self._name, self._hints)
             case "filter":
                 yield table.filter(pa.array([bool(function(row)) for row in rows_of(table)], pa.bool_()))
             case "rows":

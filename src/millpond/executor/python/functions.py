@@ -17,6 +17,7 @@ from typing import Any
 from millpond.errors import QueryError
 from millpond.executor import ceiling
 from millpond.executor.failures import lacks_memory
+from millpond.executor.python.blame import Blame
 from millpond.modules import MILLPOND_FOLDER, own_modules
 from millpond.sizes import format_size
 from millpond.tasks import Cause, Code, Failure, SqlFunction, TaskError
@@ -36,6 +37,7 @@ class UserFunctions:
         self.resting_bytes = 0
         #: That of the running attempt.
         self.ceiling = 0
+        self._blame = Blame()
         self.begin(())
 
     def begin(self, wanted: Iterable[Code]) -> None:
@@ -68,6 +70,11 @@ class UserFunctions:
         for name in own_modules():
             del sys.modules[name]
         self._loaded, self._settled, self._modules, self._module_count = {}, set(), {}, 0
+
+    @property
+    def blame(self) -> Blame | None:
+        """Keeping count costs time, and a lone function needs none."""
+        return self._blame if len(self._loaded) > 1 else None
 
     def load(self, code: Code) -> Callable[..., Any]:
         """Call under the ceiling. A class is made into its one instance."""
@@ -152,11 +159,15 @@ class UserFunctions:
         self.resting_bytes = min(self.resting_bytes, resident)
         return resident - self.resting_bytes
 
+    def suspects(self, leaked: int) -> tuple[str, ...]:
+        return self._blame.suspects(tuple(self.rows), leaked)
+
     def explained(self, failure: Failure, leaked: int) -> Failure:
         if failure.cause is not Cause.MEMORY or leaked < self.ceiling * _LEAK_SHARE:
             return failure
-        name, rows = next(iter(self.rows.items()))
-        message = f"{name} had kept {format_size(leaked)} after {rows:,} rows"
+        names = self.suspects(leaked)
+        rows = self.rows[names[0]]
+        message = f"{' or '.join(names)} had kept {format_size(leaked)} after {rows:,} rows"
         return replace(failure, message=message, rows_done=rows)
 
 

@@ -239,6 +239,22 @@ AnyWrite = WholeWrite | Fill | Change | Copy | Execute
 Statement = Select | AnySetting | Definition | AnyWrite | Transaction
 
 
+def text_of(statement: Statement) -> str:
+    """To be shown."""
+    match statement:
+        case Select():
+            return statement.query
+        case Fill() | Change() | Copy():
+            return statement.whole.text
+        case Variable():
+            return f"SET VARIABLE {statement.name}"
+        case Transaction():
+            return statement.action.upper()
+        case Deallocate():
+            return f"DEALLOCATE {statement.name}"
+    return statement.text
+
+
 def changes_database(statement: Statement) -> bool:
     """Whether it surely changes a table, or a definition that is not TEMP."""
     match statement.whole if isinstance(statement, Fill | Change) else statement:

@@ -15,7 +15,7 @@ _PREFIX = "millpond-session-"
 # The lock file marks a folder as Millpond's own. A later layout gets a new name, so that neither sweeps the other.
 _LOCK = "owner-v1.lock"
 _UPLOAD = "upload"
-_DATABASE_HEADER_BYTES = 3 * 4096
+DATABASE_HEADER_BYTES = 3 * 4096
 
 
 class Scratch:
@@ -101,8 +101,8 @@ def sync_tree(folder: str) -> None:
 
 def trim_database(path: str, block_bytes: int) -> None:
     """Cut a checkpointed DuckDB file after the blocks that it knows of."""
-    if not os.path.exists(f"{path}.wal") and os.path.getsize(path) > _DATABASE_HEADER_BYTES + block_bytes:
-        os.truncate(path, _DATABASE_HEADER_BYTES + block_bytes)
+    if not os.path.exists(f"{path}.wal") and os.path.getsize(path) > DATABASE_HEADER_BYTES + block_bytes:
+        os.truncate(path, DATABASE_HEADER_BYTES + block_bytes)
 
 
 def _sweep(root: Path) -> None:

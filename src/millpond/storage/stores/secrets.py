@@ -14,9 +14,19 @@ _STRING_OR_COMMENT = re.compile(r"""(?s)('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/""")
 _SHORTEST = 6
 
 
+def without_confidences(sql: str) -> str:
+    """SQL as it may be shown."""
+    bare = _without_comments(sql)
+    return redacted(_CONFIDENTIAL.sub("***", bare) if _CONFIDENTIAL.search(bare) else sql)
+
+
+def _without_comments(sql: str) -> str:
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", sql)
+
+
 def without_secrets(message: str, sql: str) -> str:
     """DuckDB quotes a stretch of the line at fault, which may begin in the middle of a secret."""
-    confidential = _CONFIDENTIAL.findall(_STRING_OR_COMMENT.sub(lambda found: found[1] or " ", sql))
+    confidential = _CONFIDENTIAL.findall(_without_comments(sql))
     if confidential or ("\n\nLINE " in message and "://" in sql and redacted(sql) != sql):
         message = message.partition("\n\nLINE ")[0]
     for text in (text for statement in confidential for text in re.findall(r"'([^']*)'?", statement)):
