@@ -1,9 +1,11 @@
 """Naming, showing, batching and shuffling frames; a database that lasts; errors in the user's terms."""
 
 import gc
+import sys
 
 import duckdb
 import polars  # noqa: F401  # a program that uses its methods has imported it
+import polars as pl
 import pytest
 
 import millpond as mp
@@ -77,3 +79,36 @@ def test_errors_point_at_the_users_text(split):
     assert "mp_" not in str(raised.value)
     with pytest.raises(AttributeError, match=r"no method or column 'group_by_dynamic'.*PolarsEngine"):
         frame.group_by_dynamic("a")
+
+
+def test_an_error_in_a_frame_names_the_line_that_made_its_step(whole):
+    texts = whole.sql("SELECT 'x' AS a")
+    cast, line = texts.select(texts.a.cast(int)), sys._getframe().f_lineno
+    with pytest.raises(mp.QueryError, match=rf"\ntest_conveniences.py:{line}: SELECT CAST"):
+        cast.limit(3).take_all()
+    with pytest.raises(mp.QueryError, match=r"LINE 2: FROM t WHERE a::INT"):
+        whole.sql("SELECT 1\nFROM t WHERE a::INT > 0", t=texts).count()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "kind", "said"),
+    [
+        (lambda a: a.str.contians("x"), AttributeError, "Expr.str has no method 'contians'; did you mean 'contains'"),
+        (lambda a: a.dt.nosuch, AttributeError, "Expr.dt has no method 'nosuch'"),
+        (lambda a: a.rolling_quantile_by, AttributeError, "Expr has no method .*PolarsEngine"),
+        (lambda a: a.list.get(), TypeError, r"Expr.list.get\(\) missing 1"),
+        (lambda a: a + a.struct, TypeError, "Expr.struct is neither"),
+        (lambda a: mp.when(a).otherwise(1), AttributeError, r"when\(...\) has no method 'otherwise'"),
+        (lambda a: mp.fn(), TypeError, r"fn\(\) missing"),
+    ],
+)
+def test_errors_name_no_private_class(wrong, kind, said):
+    with pytest.raises(kind, match=f"^{said}"):
+        wrong(mp.col("a"))
+
+
+def test_no_method_of_polars_is_taken_for_a_column(whole):
+    frame = whole.range(1)
+    for name in {*dir(pl.DataFrame), *dir(pl.LazyFrame)} - set(dir(mp.DataFrame)):
+        with pytest.raises(AttributeError, match=name if name.startswith("_") else "PolarsEngine"):
+            getattr(frame, name)

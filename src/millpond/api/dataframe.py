@@ -2,11 +2,11 @@
 
 import builtins
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, overload
 
+from millpond.api import absences
 from millpond.api.arguments import names
 from millpond.api.arguments.checks import chosen, whole_number
 from millpond.api.connection import Connected
@@ -75,14 +75,7 @@ class DataFrame:
         if name.startswith("_") or hasattr(type(self), name):
             return object.__getattribute__(self, name)  # type: ignore[no-any-return]
         if name not in self.schema:
-            if (polars := sys.modules.get("polars")) and hasattr(polars.DataFrame, name):
-                raise names.ColumnAttributeError(
-                    f"a frame of Millpond's has no method or column {name!r}. To use Polars' own, write the query "
-                    "in Polars, and run it with mp.PolarsEngine or read it with scan_polars"
-                )
-            verb = names.nearest(name, (known for known in dir(type(self)) if not known.startswith("_")), 0.8)
-            also = f". Or did you mean the method {verb}?" if verb else ""
-            raise names.ColumnAttributeError(names.missing(name, self.schema) + also)
+            raise names.ColumnAttributeError(absences.not_in_frame(name, self.schema, absences.public(type(self))))
         return self[name]
 
     @overload
@@ -560,15 +553,17 @@ class DataFrame:
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        max_rows_per_file: int | None = None,
     ) -> None:
         """Write one file if `path` ends in `.parquet`; else a folder of parts, whose name order is the row order.
 
         Nothing appears under `path` until all of it is there. Existing output is an error, unless it is to be
         replaced (`overwrite`), added to (`append`), or replaced only in the Hive folders that are written
-        (`overwrite_partitions`).
+        (`overwrite_partitions`). A part ends after about `file_size` bytes, and never has more than
+        `max_rows_per_file` rows.
         """
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
-        results.write(self._frame, path, "parquet", mode, partition_by, compression, file_size)
+        results.write(self._frame, path, "parquet", mode, partition_by, compression, file_size, max_rows_per_file)
 
     def write_csv(
         self,
@@ -580,6 +575,7 @@ class DataFrame:
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        max_rows_per_file: int | None = None,
         escape_formulas: bool = False,
     ) -> None:
         """As `write_parquet`, for `.csv` with a header.
@@ -588,7 +584,15 @@ class DataFrame:
         """
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
         results.write(
-            self._frame, path, "csv", mode, partition_by, compression, file_size, escape_formulas=escape_formulas
+            self._frame,
+            path,
+            "csv",
+            mode,
+            partition_by,
+            compression,
+            file_size,
+            max_rows_per_file,
+            escape_formulas=escape_formulas,
         )
 
     def write_json(
@@ -601,10 +605,11 @@ class DataFrame:
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        max_rows_per_file: int | None = None,
     ) -> None:
         """As `write_parquet`, for `.jsonl`: one object on each line."""
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
-        results.write(self._frame, path, "json", mode, partition_by, compression, file_size)
+        results.write(self._frame, path, "json", mode, partition_by, compression, file_size, max_rows_per_file)
 
     @unless_column
     def write_delta(
@@ -617,6 +622,7 @@ class DataFrame:
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        max_rows_per_file: int | None = None,
         add_columns: bool = False,
     ) -> None:
         """As `write_parquet`, in one commit to a Delta table, which is made if there is none.
@@ -626,7 +632,16 @@ class DataFrame:
         from millpond.api import lake
 
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
-        lake.write(self._frame, lake.delta_handle(path), mode, partition_by, compression, file_size, add_columns)
+        lake.write(
+            self._frame,
+            lake.delta_handle(path),
+            mode,
+            partition_by,
+            compression,
+            file_size,
+            max_rows_per_file,
+            add_columns,
+        )
 
     @unless_column
     def write_iceberg(
@@ -639,6 +654,7 @@ class DataFrame:
         overwrite_partitions: bool = False,
         compression: str | None = None,
         file_size: int | str | None = None,
+        max_rows_per_file: int | None = None,
         add_columns: bool = False,
     ) -> None:
         """As `write_delta`, for a pyiceberg `Table`, a folder, or `catalog.namespace.table`.
@@ -648,7 +664,16 @@ class DataFrame:
         from millpond.api import lake
 
         mode = writing.output_mode(overwrite=overwrite, append=append, overwrite_partitions=overwrite_partitions)
-        lake.write(self._frame, lake.iceberg_handle(table), mode, partition_by, compression, file_size, add_columns)
+        lake.write(
+            self._frame,
+            lake.iceberg_handle(table),
+            mode,
+            partition_by,
+            compression,
+            file_size,
+            max_rows_per_file,
+            add_columns,
+        )
 
     @unless_column
     def write_database(self, table: str, connection: Any, *, overwrite: bool = False, append: bool = False) -> int:

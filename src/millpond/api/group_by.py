@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from millpond.api.absences import shown_as
 from millpond.api.arguments import names
 from millpond.api.arguments.checks import whole_number
 from millpond.api.expressions import kinds
@@ -30,6 +31,7 @@ class Groupable(Protocol):
 Frame = TypeVar("Frame", bound=Groupable)
 
 
+@shown_as("GroupBy")
 class GroupBy(Generic[Frame]):
     """Made by `DataFrame.group_by`. NULL is a key like any other."""
 

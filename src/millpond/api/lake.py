@@ -65,6 +65,7 @@ def write(
     partition_by: str | Sequence[str],
     compression: str | None,
     file_size: int | str | None,
+    most_rows: int | None,
     add_columns: bool,
 ) -> None:
     with frame.working(), frame.engine.actions.doing(lambda: title_of(frame.relation)):
@@ -75,5 +76,6 @@ def write(
             partition_by=[partition_by] if isinstance(partition_by, str) else partition_by,
             compression=compression and ("uncompressed" if compression.lower() == "none" else compression),
             file_size=None if file_size is None else parse_size(file_size, "file size"),
+            max_rows_per_file=None if most_rows is None else whole_number("max_rows_per_file", most_rows, 1),
             add_columns=add_columns,
         )

@@ -13,7 +13,7 @@ from millpond.api.arguments.names import check_new, known
 from millpond.api.arguments.paths import Paths
 from millpond.api.connection import Connection
 from millpond.api.dataframe import DataFrame
-from millpond.api.frames.messages import with_lines_of
+from millpond.api.frames.messages import with_lines_in
 from millpond.api.frames.partitions import filled_query
 from millpond.api.frames.value import FrameValue
 from millpond.api.observing import workers as on_workers
@@ -152,7 +152,7 @@ class Session(Observing):
     def _run(self, text: str, params: Any, frames: Mapping[str, Any]) -> tuple[FrameValue, bool]:
         """The last statement's result, and whether that is a query."""
         connection, hidden = self._live(), {name.lower() for name in frames}
-        with connection.working(), with_lines_of(text):
+        with connection.working(), with_lines_in(text):
             relations = {name: relation for name, relation in self._registered.items() if name not in hidden}
             relations |= {name: self._table(name, given).relation_in(self) for name, given in frames.items()}
             for step in connection.scripts.run(text, params, relations):

@@ -142,6 +142,7 @@ def _output(sub: argparse.ArgumentParser) -> None:
     existing("--overwrite-partitions", action="store_true", help="replace only the Hive folders that are written")
     add("--compression", metavar="NAME", help="such as zstd, snappy, gzip or uncompressed")
     add("--file-size", metavar="SIZE", help="start a new part after about this many bytes")
+    add("--max-rows-per-file", type=int, metavar="N", help="put no more rows than this in a part")
     add("--escape-formulas", action="store_true", help="in CSV, put ' before text that a spreadsheet would run")
     add("--format", choices=["table", "csv", "json"], help="of the printed result, or of a folder's parts")
     add("--stats", metavar="FILE", help="write what the run cost, as JSON")

@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from millpond.api.arguments.checks import whole_number
 from millpond.api.connection import Connection
 from millpond.api.printing import print_result
 from millpond.cli.observing import drain, observed
@@ -23,7 +24,15 @@ from millpond.storage.stores.remote import redacted
 from millpond.tasks import Untyped
 from millpond.terminal import printable
 
-_NEED_OUTPUT = ("partition_by", "overwrite", "append", "overwrite_partitions", "compression", "file_size")
+_NEED_OUTPUT = (
+    "partition_by",
+    "overwrite",
+    "append",
+    "overwrite_partitions",
+    "compression",
+    "file_size",
+    "max_rows_per_file",
+)
 
 
 def run(runtime: Runtime, arguments: argparse.Namespace) -> None:
@@ -66,6 +75,7 @@ def _run_script(connection: Connection, script: str, arguments: argparse.Namespa
 
 def _write(query: Query, arguments: argparse.Namespace) -> None:
     flags = {name: getattr(arguments, name) for name in ("overwrite", "append", "overwrite_partitions")}
+    most = arguments.max_rows_per_file
     asked = None if arguments.format == "table" else arguments.format
     writing.write(
         query,
@@ -75,6 +85,7 @@ def _write(query: Query, arguments: argparse.Namespace) -> None:
         partition_by=_names(arguments.partition_by) if arguments.partition_by else (),
         compression=arguments.compression,
         file_size=parse_size(arguments.file_size, "--file-size") if arguments.file_size else None,
+        max_rows_per_file=None if most is None else whole_number("--max-rows-per-file", most, 1),
         escape_formulas=arguments.escape_formulas,
     )
 

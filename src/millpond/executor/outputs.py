@@ -36,7 +36,7 @@ from millpond.tasks import (
     ToTypes,
     ToValue,
 )
-from millpond.tasks.outputs import Uploaded
+from millpond.tasks.outputs import ToCappedFiles, Uploaded
 from millpond.tasks.questions import Question, TableRequest
 
 if TYPE_CHECKING:
@@ -168,7 +168,11 @@ def _produced(
             folder = _attempt_folder(output.folder, grant)
             statement = f"{job.sql} {literal(os.path.join(folder, output.name))} {output.options}"
             first = connection.execute(statement, job.parameters).fetchall()[:1]
-            return Result(row_count=first[0][0] if first and isinstance(first[0][0], int) else 0, folder=folder)
+            rows = first[0][0] if first and isinstance(first[0][0], int) else 0
+            if not rows and isinstance(output, ToCappedFiles) and output.when_empty:
+                os.makedirs(inner := os.path.join(folder, output.name), exist_ok=True)
+                connection.execute(f" {literal(os.path.join(inner, 'empty'))} ".join(output.when_empty), job.parameters)
+            return Result(row_count=rows, folder=folder)
 
 
 def stream(

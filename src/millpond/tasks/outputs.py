@@ -55,6 +55,12 @@ class ToFiles:
 
 
 @dataclass(frozen=True)
+class ToCappedFiles(ToFiles):
+    #: Partitions of no rows are no files. This statement and these options then write one, which has the columns.
+    when_empty: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
 class Uploaded(Result):
     """A result whose `folder` is a URL."""
 

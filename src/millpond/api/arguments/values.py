@@ -62,9 +62,9 @@ def constant(value: Any) -> str:
             return f"map({constant(list(value))}, {constant(list(value.values()))})"
         case list() | tuple() | set() | frozenset() | range():
             return f"[{', '.join(map(constant, value))}]"
-    raise TypeError(
-        f"{type(value).__module__}.{type(value).__name__} is neither an expression nor a value that SQL has"
-    )
+    library, name = type(value).__module__.partition(".")[0], type(value).__name__
+    shown = name if library in ("builtins", "millpond") else f"{library}.{name}"
+    raise TypeError(f"{shown} is neither an expression nor a value that SQL has")
 
 
 def plain(value: Any) -> Any:

@@ -2,14 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from millpond.engine.frames.relations import Relation, Step
 from millpond.errors import QueryError
 
 # A line of the query, with carets under what is wrong.
 # DuckDB cuts a long line anywhere, also inside a frame's name, which could then not be recognised.
 _CUT_NAME = re.compile(r"(?m)\bframe_\d*(?:_|_m|_mp)?\.\.\.$")
-_QUOTED = re.compile(r"(?m)^(LINE \d+: .*)\n( *)(\^+)$")
+_QUOTED = re.compile(r"(?m)^((?:LINE |\S+:)\d+: .*)\n( *)(\^+)$")
 _GENERATED = re.compile(r"\n+LINE \d+: .*\bmp_\d+.*\n *\^+")
 
 
@@ -33,15 +34,33 @@ def without_generated_sql() -> contextlib.AbstractContextManager[None]:
     return _reworded(lambda message: _GENERATED.sub("", message))
 
 
-def with_lines_of(text: str) -> contextlib.AbstractContextManager[None]:
-    """Frames stand before the user's text in the query, so DuckDB counts their lines too."""
+def with_lines_of(frame: Relation) -> contextlib.AbstractContextManager[None]:
+    """A query has all of a frame's steps, and DuckDB counts its lines from the first."""
+    return _relabelled(lambda: (pair for step in frame.walk() if isinstance(step, Step) for pair in _lines(step)))
+
+
+def with_lines_in(text: str) -> contextlib.AbstractContextManager[None]:
+    return _relabelled(lambda: _numbered(text))
+
+
+def _lines(step: Step) -> Iterable[tuple[str, str]]:
+    made_by = step.made_by
+    return _numbered(made_by.text) if made_by.is_sql else [(made_by.place, step.sql)] * bool(made_by.place)
+
+
+def _numbered(text: str) -> Iterable[tuple[str, str]]:
+    return ((f"LINE {number}", line) for number, line in enumerate(text.split("\n"), 1))
+
+
+def _relabelled(labelled: Callable[[], Iterable[tuple[str, str]]]) -> contextlib.AbstractContextManager[None]:
+    """A quoted line gets the label of the one text that has it."""
 
     def renumbered(quoted: re.Match[str]) -> str:
         label, _, excerpt = quoted[1].partition(": ")
         wanted = excerpt.removeprefix("...").removesuffix("...").strip()
-        if len(found := [n for n, line in enumerate(text.split("\n"), 1) if wanted in line]) != 1:
+        if len(found := {own for own, text in labelled() if wanted in text}) != 1:
             return quoted[0]
-        own = f"LINE {found[0]}"
+        (own,) = found
         return f"{own}: {excerpt}\n{' ' * (len(quoted[2]) + len(own) - len(label))}{quoted[3]}"
 
     return _reworded(lambda message: _QUOTED.sub(renumbered, message))

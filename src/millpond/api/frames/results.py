@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from millpond import machine
+from millpond.api.arguments.checks import whole_number
 from millpond.api.arguments.extras import require
 from millpond.api.frames.applying import in_order
 from millpond.api.frames.value import FrameValue
@@ -201,6 +202,7 @@ def write(
     partition_by: str | Sequence[str],
     compression: str | None,
     file_size: int | str | None,
+    most_rows: int | None,
     *,
     escape_formulas: bool = False,
 ) -> None:
@@ -213,6 +215,7 @@ def write(
             partition_by=[partition_by] if isinstance(partition_by, str) else partition_by,
             compression=compression,
             file_size=None if file_size is None else parse_size(file_size, "file size"),
+            max_rows_per_file=None if most_rows is None else whole_number("max_rows_per_file", most_rows, 1),
             escape_formulas=escape_formulas,
         )
 

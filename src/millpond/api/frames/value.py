@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from millpond.api.connection import Connected
-from millpond.api.frames.messages import renaming
+from millpond.api.frames.messages import renaming, with_lines_of
 from millpond.engine.binding.text_jobs import columns_of
 from millpond.engine.frames.relations import Relation, Schema, Step
 from millpond.engine.query import Query
@@ -93,7 +93,11 @@ class FrameValue:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         """Around anything that plans or runs its query."""
-        with self.session._live().working(), renaming(lambda: {r.name: "frame" for r in self.relation.walk()}):
+        with (
+            self.session._live().working(),
+            renaming(lambda: {r.name: "frame" for r in self.relation.walk()}),
+            with_lines_of(self.relation),
+        ):
             yield
 
     def over(self, relation: Relation, schema: LazySchema) -> "FrameValue":

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from millpond.engine.output.capped import hive_folders
 from millpond.engine.output.publications import CheckedCommit, CheckedStaging, JobCommit, JobStaging, Provenance, Source
 from millpond.engine.session.engine import Engine
 from millpond.errors import DiskBudgetError, QueryError
@@ -202,7 +203,7 @@ def _parts(results: Sequence[Result], name: str) -> Iterator[tuple[str, Finished
     for result in [result for result in results if result.row_count] or results[:1]:
         files = written_files(result, name)
         for path in sorted(map(Path, files), key=lambda p: (p.parent, [int(n) for n in re.findall(r"\d+", p.name)])):
-            yield "/".join(map(_hive_folder, path.parent.parts)), files[str(path)]
+            yield "/".join(map(_hive_folder, hive_folders(path.parent.parts))), files[str(path)]
 
 
 def _hive_folder(name: str) -> str:

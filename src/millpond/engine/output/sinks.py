@@ -19,7 +19,6 @@ from millpond.sqltext import identifier, literal
 from millpond.tasks import Bands, Environment, Failure, Job, Result, ToArrow, ToFiles, ToRows
 
 _ROW_GROUP_ROWS = 122_880
-# Up to this many Hive folders can each have an open file. Beyond it, rows are sorted by folder first.
 _OPEN_FOLDERS = 8
 # A file can end only after a group of rows, which in text is what is written at once. So this bounds its excess.
 _GROUPS_PER_FILE = 8
@@ -120,6 +119,8 @@ class FileSink(Sink):
     #: The size that the options ask for.
     file_size: int | None = None
     label = "files"
+    #: Up to this many Hive folders can each have an open file. Beyond it, rows are sorted by folder first.
+    open_folders = _OPEN_FOLDERS
 
     @property
     def rearranges(self) -> bool:
@@ -131,7 +132,7 @@ class FileSink(Sink):
         if missing := [name for name in self.partition_by if name.lower() not in columns]:
             raise QueryError(f"cannot partition by {missing[0]!r}: the result's columns are {', '.join(plan.names)}")
         keys = tuple(SortKey(columns[name.lower()]) for name in self.partition_by)
-        if not keys or (shape(plan.op).groups(k.column for k in keys) <= _OPEN_FOLDERS and not _sort_of(plan.op)):
+        if not keys or (shape(plan.op).groups(k.column for k in keys) <= self.open_folders and not _sort_of(plan.op)):
             return plan.op
         return _sorted_first_by(plan.op, keys)
 

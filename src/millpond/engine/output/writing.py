@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from millpond.engine.output.appending import Addition
+from millpond.engine.output.capped import capped
 from millpond.engine.output.destinations import existing_files
 from millpond.engine.output.formulas import escaped_items
 from millpond.engine.output.published import PublishingSink
@@ -55,14 +56,15 @@ def write(
     partition_by: Sequence[str] = (),
     compression: str | None = None,
     file_size: int | None = None,
+    max_rows_per_file: int | None = None,
     escape_formulas: bool = False,
 ) -> int:
     """Write one file if `path` has a format's extension, else a folder of parts. Returns the number of rows."""
     named = format_of(path)
     if named and named != file_format and {named, file_format} != {"csv", "tsv"}:
         raise ConfigError(f"{path} is named like a {named} file, but {file_format} was asked for")
-    if named and (partition_by or file_size or mode not in (Mode.CREATE, Mode.OVERWRITE)):
-        raise ConfigError(f"partitions, appending and a file size need a folder, but {path} names one file")
+    if named and (partition_by or file_size or max_rows_per_file or mode not in (Mode.CREATE, Mode.OVERWRITE)):
+        raise ConfigError(f"partitions, appending and a limit on each file need a folder, but {path} names one file")
     if mode is Mode.OVERWRITE_PARTITIONS and not partition_by:
         raise ConfigError("overwriting partitions needs the columns to partition by")
     if escape_formulas and file_format not in ("csv", "tsv"):
@@ -76,6 +78,7 @@ def write(
         writer = ArrowSink("", is_single=True, is_file=not path.lower().endswith(".arrows"))
     else:
         writer = FileSink("", "rows", options, bool(named), partition_by, items, file_size=file_size)
+        writer = capped(writer, max_rows_per_file)
 
     def expect(addition: Addition) -> None:
         addition.expect("csv" if file_format == "tsv" else file_format, partition_by, query.schema)

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from millpond.engine.frames.relations import Relation
+from millpond.engine.output.capped import capped, hive_folders
 from millpond.engine.output.destinations import translated, written_files
 from millpond.engine.output.sinks import FileSink, copy_options
 from millpond.engine.query import Query
@@ -47,7 +48,15 @@ class _InOrderSink(FileSink):
 class StagedFiles:
     """On leaving it, all that it has written is deleted, unless it has been told to `keep` its files."""
 
-    def __init__(self, engine: Engine, table: TableVersion, compression: str | None, file_size: int | None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        table: TableVersion,
+        compression: str | None,
+        file_size: int | None,
+        most_rows: int | None = None,
+    ) -> None:
+        self._most_rows = most_rows
         self._engine, self._table, self._token = engine, table, uuid.uuid4().hex
         self._compression = compression or table.definition.compression
         self._file_size = file_size or table.definition.file_size or FILE_BYTES
@@ -97,12 +106,14 @@ class StagedFiles:
         if stored_columns(definition)[:1] and definition.columns[0].id is not None:
             options.append(f"FIELD_IDS {_ids(stored_columns(definition))}")
         kind = _InOrderSink if is_in_order else FileSink
-        sink = kind(self._folder, "rows", options, partition_by=keys, file_size=self._file_size)
+        sink = capped(
+            kind(self._folder, "rows", options, partition_by=keys, file_size=self._file_size), self._most_rows
+        )
         query = Query(self._engine, for_files(self._engine, rows, definition))
         for result in (result for result in query.collect(sink) if result.row_count):
             self.rows += result.row_count
             for name, file in sorted(written_files(result, "rows").items()):
-                texts = (unquote(folder.partition("=")[2]) for folder in Path(name).parent.parts)
+                texts = (unquote(folder.partition("=")[2]) for folder in hive_folders(Path(name).parent.parts))
                 partition = tuple(None if text == "n" else text[1:] for text in texts)
                 self._places.append(file.place)
                 self.files.append(NewFile(self._path(partition), file.signature[0], partition))

@@ -34,6 +34,7 @@ def write_table(
     partition_by: Sequence[str] = (),
     compression: str | None = None,
     file_size: int | None = None,
+    max_rows_per_file: int | None = None,
     add_columns: bool = False,
 ) -> int:
     """Returns the number of rows."""
@@ -52,7 +53,7 @@ def write_table(
             raise ConfigError("overwriting partitions needs the columns to partition by")
         rows = conforming.by_name(query.root, given, table.definition)
         conforming.for_files(engine, rows, table.definition)  # whose refusals should leave no folder behind
-    with StagedFiles(engine, table, compression, file_size) as staged:
+    with StagedFiles(engine, table, compression, file_size, max_rows_per_file) as staged:
         staged.write(rows)
         once = once_in_job(inspector, base or table, query.root, staged.stamps)
         if once and once.earlier_rows is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self
 
+from millpond.api.absences import shown_as
 from millpond.api.arguments import values
 from millpond.api.arguments.checks import chosen, whole_number
 from millpond.api.expressions import tree
@@ -19,6 +20,7 @@ _UNSET: Any = object()
 _PICKS = {"nearest": "round", "lower": "floor", "higher": "ceil", "midpoint": None, "linear": None}
 
 
+@shown_as("Expr")
 class Expr(ExprBuilder):
     """Made by `col`, `lit`, `when`, `fn`, `frame.name` and `frame["name"]`, and by operators and methods on those."""
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from millpond.api.absences import shown_as
 from millpond.api.expressions import tree
 from millpond.api.expressions.operations import aggregates, scalars, selectors, windows
 from millpond.api.expressions.public.expr import Expr
@@ -43,6 +44,7 @@ def sql_expr(text: str) -> Expr:
     return Expr(expression(text))
 
 
+@shown_as("fn")
 class _AnyFunction:
     """`fn.name(...)` or `fn("name", ...)` calls any function of DuckDB's or the session's. Strings are values."""
 
@@ -75,6 +77,7 @@ class _AnyFunction:
 fn = _AnyFunction()
 
 
+@shown_as("when(...)")
 class When:
     """Made by `when`; waits for its `then`."""
 
@@ -85,6 +88,7 @@ class When:
         return Then((*self._earlier, self._condition, _branch(statement)))
 
 
+@shown_as("when(...).then(...)")
 class Then(Expr):
     """An expression that is NULL where no condition holds, unless `otherwise` follows."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic
 
+from millpond.api.absences import shown_as
 from millpond.api.expressions.operations import scalars, selectors
 from millpond.api.expressions.public.operands import E, expressions, flattened, operand
 from millpond.api.expressions.public.strings import REST, SLICE
@@ -10,6 +11,7 @@ from millpond.api.expressions.tree import ListLambda, Selector
 from millpond.datatype import BIGINT, VARCHAR
 
 
+@shown_as("Expr.list")
 class ListMethods(Generic[E]):
     """Positions count from 0, and from the end if negative."""
 
@@ -111,6 +113,7 @@ class ListMethods(Generic[E]):
         return self._expr._of(ListLambda(function, operand(body), inputs=(self._expr._node,)))
 
 
+@shown_as("Expr.struct")
 class StructMethods(Generic[E]):
     def __init__(self, expr: E) -> None:
         self._expr = expr
@@ -139,6 +142,7 @@ class StructMethods(Generic[E]):
         return self._expr._sql("CAST(to_json({0}) AS VARCHAR)", type=VARCHAR)
 
 
+@shown_as("Expr.name")
 class NameMethods(Generic[E]):
     """`Expr.name`: naming the results of an expression that stands for several columns."""
 

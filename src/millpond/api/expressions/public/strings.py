@@ -3,6 +3,7 @@
 import re
 from typing import Any, Generic
 
+from millpond.api.absences import shown_as
 from millpond.api.arguments import types
 from millpond.api.arguments.checks import whole_number
 from millpond.api.expressions.operations import aggregates
@@ -28,6 +29,7 @@ def _replacement(value: Any, literal: bool) -> Any:
     return re.sub(r"\$(?:\$|(\d)|\{(\d)\})", lambda m: f"\\{m[1] or m[2]}" if m[1] or m[2] else "$", escaped)
 
 
+@shown_as("Expr.str")
 class StringMethods(Generic[E]):
     def __init__(self, expr: E) -> None:
         self._expr = expr

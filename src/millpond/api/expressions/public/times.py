@@ -3,6 +3,7 @@
 import datetime
 from typing import Generic
 
+from millpond.api.absences import shown_as
 from millpond.api.arguments import values
 from millpond.api.arguments.checks import chosen
 from millpond.api.arguments.durations import DAY, MICROSECONDS, duration
@@ -14,6 +15,7 @@ from millpond.datatype import BIGINT, DataType
 from millpond.errors import QueryError
 
 
+@shown_as("Expr.dt")
 class TimeMethods(Generic[E]):
     def __init__(self, expr: E) -> None:
         self._expr, self._coarse = expr, expr._call(times.in_microseconds)
