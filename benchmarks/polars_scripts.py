@@ -45,13 +45,16 @@ def tpch() -> bool:
     return verdict("ratio to Polars in 16 GiB", ours / theirs, 1.2)
 
 
-def digest(folder: str) -> object:
-    """Of its rows in any order. Polars and SQL give some numbers different types, so all are compared as floats."""
-    rows = duckdb.sql(f"FROM '{folder}/out/*.parquet'")
-    values = (
-        f'round("{name}"::DOUBLE + 1e-7, 4)' if kind.id in ("decimal", "double") else f'"{name}"::VARCHAR'
-        for name, kind in zip(rows.columns, rows.types, strict=True)
-    )
+def digest(folder: str, of_sql: str) -> object:
+    """Of its rows in any order, in SQL's types. SQL's median of decimals drops a last half, which Polars' keeps."""
+    rows, like = (duckdb.sql(f"FROM '{each}/out/*.parquet'") for each in (folder, of_sql))
+
+    def value(name: str, own: duckdb.sqltypes.DuckDBPyType, wanted: duckdb.sqltypes.DuckDBPyType) -> str:
+        if own.id == "double" and wanted.id == "decimal":
+            return f'("{name}" - 0.1 ** ({dict(wanted.children)["scale"]} + 2))::{wanted}'
+        return f'round("{name}"::DOUBLE + 1e-7, 4)' if wanted.id == "double" else f'"{name}"::{wanted}'
+
+    values = map(value, rows.columns, rows.types, like.types)
     return rows.aggregate(f"count(*), sum(hash({', '.join(values)}))").fetchall()
 
 
@@ -65,7 +68,7 @@ def squeeze() -> bool:
             ours = run(own, "1GiB", *millpond("run", "1GiB"), *script)
             options = "-f", job, "--tables", tables, "-o", "out/", "--compression", "zstd"  # which Polars writes
             theirs = run(peer, "1GiB", *millpond("sql", "1GiB"), *options)
-            is_same = digest(own) == digest(peer)
+            is_same = digest(own, peer) == digest(peer, peer)
         print(f"{job.stem}  as Polars {ours:6.1f} s  as SQL {theirs:6.1f} s  {'' if is_same else 'WRONG'}", flush=True)
         ratios.append(ours / theirs if is_same else float("inf"))
     return verdict("geometric mean of the ratios to SQL", statistics.geometric_mean(ratios), 1.3)

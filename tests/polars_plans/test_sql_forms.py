@@ -81,6 +81,7 @@ FORMS = {
         for name, share in (("whole", 0.5), ("double", 0.9))
         for method in ("nearest", "lower", "higher")
     ]
+    + [text.sort().get((pl.len() - 1) // 2).over(key) for key in ("key", ["key", "small"])]
     + in_groups(["flag"], pl.Expr.any, pl.Expr.all)
     + in_groups(["text"], lambda x: x.str.join("|"), lambda x: x.unique_counts().entropy(base=2), pl.Expr.len)
     + in_groups(["text"], lambda x: x.filter("flag").last(), lambda x: x.first(ignore_nulls=True))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from millpond.engine.output.appending import Addition
@@ -13,10 +14,13 @@ from millpond.plan.duck.reader import Plan
 from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal
 from millpond.plan.stages.writing import Sink
+from millpond.sqltext import literal_list
+from millpond.storage.parquet import concatenation
 from millpond.storage.publishing.publish import Mode
 from millpond.tasks import Bands, Job, Result
 
-#: One file; the folder that one task's COPY has written, as it is; or a folder of numbered parts from all tasks.
+#: One file, from one task or put together from the Parquet of several; the folder that one task's COPY has written,
+#: as it is; or a folder of numbered parts from all tasks.
 Layout = Literal["file", "tree", "parts"]
 
 
@@ -71,12 +75,22 @@ class PublishingSink(Sink):
         name = self._writer.name
         match self._layout:
             case "file":
-                self._staging.publish_file(results[0], name)
+                self._staging.publish_file(self._as_one(results), name)
             case "tree":
                 self._staging.publish_tree(results[0], name, self._addition.admit)
             case "parts":
                 self._staging.publish_parts(results, name, self._suffix, self._addition.admit)
         self._open.close()
+
+    def _as_one(self, results: Sequence[Result]) -> Result:
+        filled = [result for result in results if result.row_count] or results[:1]
+        if len(paths := [Path(str(result.folder), self._writer.name) for result in filled]) == 1:
+            return filled[0]
+        if concatenation.are_alike(paths):
+            concatenation.concatenate(paths)
+            return filled[0]
+        rows = f"FROM read_parquet({literal_list(map(str, paths))}, hive_partitioning = false)"
+        return Query.of_text(self._query.engine, rows).collect(replace(self._writer, is_single=True))[0]
 
     def abort(self, error: BaseException) -> None:
         self._open.__exit__(type(error), error, error.__traceback__)

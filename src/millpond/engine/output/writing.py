@@ -77,7 +77,8 @@ def write(
     if named == "arrow":
         writer = ArrowSink("", is_single=True, is_file=not path.lower().endswith(".arrows"))
     else:
-        writer = FileSink("", "rows", options, bool(named), partition_by, items, file_size=file_size)
+        is_single = bool(named) and not (named == "parquet" and _can_concatenate(query, path))
+        writer = FileSink("", "rows", options, is_single, partition_by, items, file_size=file_size)
         writer = capped(writer, max_rows_per_file)
 
     def expect(addition: Addition) -> None:
@@ -90,6 +91,11 @@ def write(
         suffix = _SUFFIXES[file_format] + packed.get(compression or "", "")
         sink = PublishingSink(query, path, mode, writer, "parts", expect, suffix)
     return sum(result.row_count for result in query.collect(sink))
+
+
+def _can_concatenate(query: Query, path: str) -> bool:
+    """Whether the parts that tasks write are the client's to change. A job keeps them for its next run."""
+    return not (remote.is_url(without_file_scheme(path)) or query.engine.runtime.journal)
 
 
 def _compression(path: str, named: str | None, file_format: str, asked: str | None) -> str | None:
@@ -113,12 +119,12 @@ def copy(query: Query, statement: Copy) -> int:
         return result.row_count
     mode = Mode.OVERWRITE if statement.overwrites or not is_folder else Mode.CREATE
     mode = Mode.APPEND if is_folder and statement.may_add_files else mode
-    writer = FileSink("", name, statement.options, is_single=True, partition_by=statement.partition_by)
+    is_plain = name.endswith(".parquet") and statement.option_words <= {"format", "parquet", "compression", "codec"}
+    is_single = not (is_plain and _can_concatenate(query, statement.path))
+    writer = FileSink("", name, statement.options, is_single, partition_by=statement.partition_by)
     expect = functools.partial(_expect, query=query, statement=statement)
-    (result,) = query.collect(
-        PublishingSink(query, statement.path, mode, writer, "tree" if is_folder else "file", expect)
-    )
-    return result.row_count
+    sink = PublishingSink(query, statement.path, mode, writer, "tree" if is_folder else "file", expect)
+    return sum(result.row_count for result in query.collect(sink))
 
 
 def check_whole_copy(query: Query, statement: Copy) -> None:

@@ -50,7 +50,7 @@ class StitchedParquet:
         for group in groups:
             self._size += int(group[RowGroup.TOTAL_BYTE_SIZE])
             for chunk in group[RowGroup.COLUMNS].items():
-                self._chunks += _moved(dict(chunk.fields()), shift).data
+                self._chunks += moved(dict(chunk.fields()), shift).data
                 self._count += 1
         if not self._groups:
             self._footers.append({number: Value(value.kind, bytes(value.data)) for number, value in footer.items()})
@@ -74,7 +74,7 @@ class StitchedParquet:
         self._file.write(footer_bytes(footer))
 
 
-def _moved(chunk: Mapping[int, Value], shift: int) -> Value:
+def moved(chunk: Mapping[int, Value], shift: int) -> Value:
     """Indexes of pages are left out, since they have offsets of their own."""
     facts = dict(chunk[ColumnChunk.META_DATA].fields())
     facts |= {number: integer(I64, int(facts[number]) + shift) for number in _OFFSETS if number in facts}

@@ -48,7 +48,10 @@ def aggregate_sql(evaluator: Evaluating, tree: Tree, over: str) -> str:
         given = trees.operands(given[0])
     values = _values(evaluator, given[0])
     need(not values.is_distinct or name == "Implode")
-    need(not (over and (name == "Gather" or (values.conditions and name in ("First", "Last")))))  # no FILTER there
+    is_median = name == "Gather" and _is_lower_median(values, given[1])
+    need(
+        is_median or not (over and (name == "Gather" or (values.conditions and name in ("First", "Last"))))
+    )  # a window has no FILTER
 
     def call(text: str, *more: str) -> str:
         conditions = " AND ".join([*values.conditions, *more])
@@ -56,6 +59,13 @@ def aggregate_sql(evaluator: Evaluating, tree: Tree, over: str) -> str:
 
     if name == "Gather":
         need(options["returns_scalar"] and not options["null_on_oob"] and not values.conditions)
+        if is_median:  # a first letter keeps NULL, which SQL would leave out, in its place
+            marked = evaluator.column(
+                dsl.tree_of(("1" + dsl.expression(evaluator.named(values.column))).fill_null("0"))
+            )
+            return (
+                f"CASE WHEN {(middle := call(f'quantile_disc({marked}, 0.5)'))} <> '0' THEN substring({middle}, 2) END"
+            )
         place, wanted = evaluator.place_in_group(values.order), evaluator.column(given[1])
         missing = f"{call('count(*)', test := f'{place} = {wanted}')} = 0"
         return f"CASE WHEN {missing} THEN error('no such place') ELSE {call(f'first({values.column})', test)} END"
@@ -69,6 +79,12 @@ def aggregate_sql(evaluator: Evaluating, tree: Tree, over: str) -> str:
             return f"CAST({call(f'max({values.column})', test)} AS {sql_type(dtype)})"
     text = _call(name, options, values, dtype, call)
     return text if dtype == pl.Decimal or dtype.is_nested() else f"CAST({text} AS {sql_type(dtype)})"
+
+
+def _is_lower_median(values: _Values, place: Tree) -> bool:
+    """Polars has no median of text, so it is written as `sort().get((pl.len() - 1) // 2)`."""
+    is_sorted_text = values.column.dtype == pl.String and values.order == (RowOrderKey(values.column),)
+    return is_sorted_text and place == dsl.tree_of((pl.len() - 1) // 2)
 
 
 def _values(evaluator: Evaluating, tree: Tree) -> _Values:
@@ -153,7 +169,8 @@ def _call(name: str, options: Any, values: _Values, dtype: Dtype, call: Callable
         case "Median":
             return call(f"median(CAST({value} AS DOUBLE))")
         case "Quantile" if options[0] in _QUANTILES and isinstance(options[1], float) and 0 <= options[1] <= 1:
-            return call(f"{_QUANTILES[options[0]]}(CAST({value} AS DOUBLE), {options[1]!r})")
+            number = value if options[0] == "Equiprobable" else f"CAST({value} AS DOUBLE)"
+            return call(f"{_QUANTILES[options[0]]}({number}, {options[1]!r})")
         case "Std" | "Var" if (name, options[1]) in _SPREADS:
             return call(f"{_SPREADS[name, options[1]]}({value})")
     raise NoSql
