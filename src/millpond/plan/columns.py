@@ -145,6 +145,8 @@ def _term_selectivity(term: Expression, columns: dict[str, Column]) -> float:
             return min(1.0, sum(selectivity(arg, columns) for arg in args))
         case "not", (arg,):
             return max(0.1, 1 - selectivity(arg, columns))
+        case (("=" | "IS NOT DISTINCT FROM"), (left, right)) if left.columns and right.columns:
+            return 0.1  # two values of one row are seldom independent
         case (("=" | "IS NOT DISTINCT FROM" | "in"), (_, *options)):
             distinct = max(describe(arg, columns).distinct for arg in term.args)
             return min(1.0, len(options) / (10 if math.isinf(distinct) else max(1, distinct)))

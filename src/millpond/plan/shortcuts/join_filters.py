@@ -44,7 +44,8 @@ async def rewritten(planner: Planner, op: Join, goal: Goal) -> Op | None:
 def _filtered(op: Join, goal: Goal) -> Op | None:
     """The left side with the filter that saves most, on all keys or on one; None if none saves enough."""
     state = plan_need(op.left).state
-    if not state or held_bytes(shape(op.right)) > goal.budget * _SMALL or _is_done(op):
+    held = held_bytes(shape(select(op.right, list(dict.fromkeys(key.right for key in op.keys)))))
+    if not state or held > goal.budget * _SMALL or _is_done(op):
         return None
     options = [op.keys, *([(key,) for key in op.keys] if len(op.keys) > 1 else [])]
     sides = (_pushed(op.left, tuple(key.left for key in keys), op.right, keys) for keys in options)

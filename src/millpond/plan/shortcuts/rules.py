@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from millpond.plan.memory import needs
-from millpond.plan.operators import ROW_WISE, Aggregate, Limit, Op, Opaque, Shared, Sort, Union
+from millpond.plan.operators import ROW_WISE, Aggregate, Join, Limit, Op, Opaque, Shared, Sort, Union
 from millpond.plan.prune import prune
 from millpond.plan.shortcuts import (
     best_rows,
@@ -72,7 +72,16 @@ async def _taken(planner: Planner, op: Op, goal: Goal, *, may_be_cut: bool) -> O
     if isinstance(op, Limit) and isinstance(op.child, Sort):  # one pattern too, which holds few rows
         return op.with_inputs(op.child.with_inputs(await _taken(planner, op.child.child, goal, may_be_cut=False)))
     inputs = [await _taken(planner, child, goal, may_be_cut=may_be_cut) for child in op.inputs]
-    return op.with_inputs(*inputs) if inputs else op
+    op = op.with_inputs(*inputs) if inputs else op
+    # It waits for the joins beneath, which may have made a side small.
+    if (
+        join_filters.applies(op, goal)
+        and isinstance(op, Join)
+        and (new := await join_filters.rewritten(planner, op, goal))
+    ):
+        planner.applied(SHORTCUT + join_filters.NAME, op, [new])
+        return new
+    return op
 
 
 def _unsorted(op: Op) -> Op:

@@ -182,11 +182,7 @@ class ScalarSql:
         if operator != "Multiply" or not min(scales):
             return exact
         need(sum(scales) < 12)
-        product, kind = self._named(exact, pl.Decimal(38, sum(scales))), f"DECIMAL(18, {dtype.scale})"
-        rounded, half = self._named(f"CAST({product} AS {kind})", dtype), f"0.{'0' * dtype.scale}5"
-        return (
-            f"CASE WHEN abs({product} - {rounded}) = {half} THEN CAST({product} * 0.5 AS {kind}) * 2 ELSE {rounded} END"
-        )
+        return f"round_even({exact}, {dtype.scale})"
 
     def _test(self, name: str, options: Any, given: Sequence[Tree]) -> str:
         need(given)
