@@ -36,6 +36,10 @@ class Delta:
     def __init__(self, name, options=None):
         self.name, self.options = name, options
 
+    @classmethod
+    def on_store(cls, url, endpoint):
+        return cls(url, {"aws_allow_http": "true", "aws_region": "us-east-1"})
+
     @property
     def table(self):
         return DeltaTable(self.name, storage_options=self.options)
@@ -65,6 +69,12 @@ class Delta:
 
 
 class IcebergFolder(Delta):
+    @classmethod
+    def on_store(cls, url, endpoint):
+        return cls(
+            url, {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO", "s3.endpoint": endpoint, "s3.region": "us-east-1"}
+        )
+
     @property
     def table(self):
         return StaticTable.from_metadata(self.name, self.options or {})

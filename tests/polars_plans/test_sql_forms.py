@@ -10,7 +10,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 from polars import col
-from polars.testing import assert_series_equal
+from polars.testing import assert_frame_equal, assert_series_equal
 
 import millpond as mp
 from millpond.api.polars_plans import running
@@ -60,6 +60,11 @@ FORMS = {
     + [col("kind") < "ab", text.is_in(["a", "a'b"]), col("small").is_in([1, -3]), col("kind").is_in(["a"])],
     "arithmetic": applied("add", "mul", "truediv", to=PAIRS + BESIDE)
     + applied("sub", "mod", "floordiv", to=[pair for pair in PAIRS + BESIDE if "unsigned" not in str(pair[0])])
+    + [
+        col(a) / pl.when(col(b) != 0).then(b)
+        for a in ("price", "rate", "small")
+        for b in ("price_2", "rate_2", "whole_2")
+    ]
     + each(["small", "double", "price"], abs, lambda x: -x),
     "choices": applied("and_", "or_", "xor", to=[(col("flag"), col("other"))])
     + [~col("flag"), pl.any_horizontal("flag", "other"), pl.all_horizontal("flag", "other"), col("flag").cast(pl.Int8)]
@@ -70,6 +75,7 @@ FORMS = {
     + [text.str.contains(pattern) for pattern in ("a", "a.*b", "^a|b$", "a.b")]
     + [text.str.starts_with("a"), text.str.ends_with("b"), text.str.split(" "), text.str.contains("%", literal=True)]
     + each(["day", "moment"], lambda x: x.dt.year(), lambda x: x.dt.month(), lambda x: x.dt.day())
+    + each(["day", "moment"], lambda x: x.dt.strftime("%Y-%m"), lambda x: x.dt.to_string("%d/%m/%Y"))
     + [pl.struct("text", "small"), pl.struct("text", "small").struct.field("small"), col("kind").cast(pl.String)],
     "aggregates": in_groups(SORTABLE, *(getattr(pl.Expr, name) for name in ("min", "max", "first", "last", "n_unique")))
     + in_groups(["small", "double", "price", "flag"], pl.Expr.sum, pl.Expr.mean, pl.Expr.count, pl.Expr.null_count)
@@ -131,3 +137,42 @@ def test_sql_gives_what_polars_does(whole, family, seed, caplog, monkeypatch):
                 wrong.append((ours.name, [(a, b) for a, b in zip(ours, theirs, strict=True) if repr(a) != repr(b)][:2]))
     assert not wrong, "\n".join(map(str, wrong))
     assert "SQL failed" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("on", "cell"),
+    list(
+        zip(
+            ["text", "day", "small", "flag"] * 2,
+            [
+                "max",
+                pl.element().n_unique(),
+                "sum",
+                "len",
+                "median",
+                "mean",
+                "min",
+                pl.element().max() - pl.element().min(),
+            ],
+            strict=True,
+        )
+    ),
+)
+def test_a_pivot_by_sql_gives_what_polars_does(whole, on, cell, monkeypatch):
+    monkeypatch.setattr(running, "_MOST_WHOLE_BYTES", -1)
+    rows, before = frame(0), len(whole.stats()["stages"])
+    columns = rows[on].unique(maintain_order=True)[:-1]
+    plan = rows.lazy().pivot(
+        on, columns, index="key", values=["whole", "price"], aggregate_function=cell, maintain_order=True
+    )
+    assert_frame_equal(plan.collect(engine=mp.PolarsEngine(whole, strict=True)), plan.collect())
+    assert not any("Python" in stage["label"] for stage in whole.stats()["stages"][before:])
+
+
+@pytest.mark.parametrize("cell", [None, "last"])
+def test_a_pivot_of_totals_by_sql(whole, cell, monkeypatch):
+    monkeypatch.setattr(running, "_MOST_WHOLE_BYTES", -1)
+    totals, before = frame(0).lazy().group_by("key", "text").agg(col("price").max()), len(whole.stats()["stages"])
+    plan = totals.pivot("text", ["a", "", None], index="key", aggregate_function=cell).sort("key")
+    assert_frame_equal(plan.collect(engine=mp.PolarsEngine(whole, strict=True)), plan.collect())
+    assert not any("Python" in stage["label"] for stage in whole.stats()["stages"][before:])

@@ -1,22 +1,19 @@
-import json
 import os
 import random
 import signal
-import subprocess
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
+import lake_trials
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from lake_trials import ROWS, UPSERT
 
 import millpond as mp
 import oracle
 import s3_mock
-from lakes import Delta, IcebergFolder, assert_same, command, run
+from lakes import Delta, IcebergFolder, assert_same, run
 
-ROWS = "SELECT range AS id, (range % 4)::INTEGER AS k, 'v' || range AS text FROM range({})"
 TYPES = """
 SELECT range % 2 = 0 AS flag, range::INTEGER AS i, range AS big, range::FLOAT / 3 AS f, range / 7 AS d,
        (range / 4)::DECIMAL(9, 2) AS small, (range / 4)::DECIMAL(30, 10) AS wide, 'é/%=' || range AS "odd name",
@@ -213,9 +210,6 @@ def overtaken(monkeypatch, other):
     monkeypatch.setattr(StagedFiles, "place", place)
 
 
-UPSERT = "MERGE INTO t USING (VALUES ({}, 0, 'm')) AS s(id, k, text) USING (id) WHEN MATCHED THEN UPDATE SET text = s.text WHEN NOT MATCHED THEN INSERT"
-
-
 @pytest.mark.parametrize(
     ("mine", "theirs", "is_disjoint"),
     [
@@ -248,21 +242,7 @@ def anywhere(request, lake, monkeypatch):
         return
     with s3_mock.Mock() as store:
         store.use(monkeypatch)
-        options = {"aws_allow_http": "true", "aws_region": "us-east-1"} if type(lake) is Delta else {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO", "s3.endpoint": store.url, "s3.region": "us-east-1"}  # fmt: skip
-        yield type(lake)(f"{s3_mock.ROOT}/events", options)
-
-
-def test_two_writers_lose_and_double_nothing(anywhere, new_session):
-    sessions = new_session(), new_session()
-
-    def write(number):
-        for turn in range(3):
-            anywhere.write(sessions[number].sql(f"SELECT {number * 10 + turn} AS id, 0 AS k, 'a' AS text"), append=True)
-            sessions[number].sql(UPSERT.format(100 + number * 10 + turn), t=anywhere.read(sessions[number]))
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(write, (0, 1)))
-    assert sorted(anywhere.rows()["id"].to_pylist()) == [0, 1, 2, 10, 11, 12, 100, 101, 102, 110, 111, 112]
+        yield lake.on_store(f"{s3_mock.ROOT}/events", store.url)
 
 
 def test_a_job_that_runs_again_commits_once(new_session, lake):
@@ -291,24 +271,10 @@ def test_a_job_that_died_just_after_its_commit(new_session, lake, monkeypatch):
     assert (sorted(lake.rows()["id"].to_pylist()), lake.on_disk()) == ([1, 2, 3, 4], before)
 
 
+def test_two_writers_lose_and_double_nothing(anywhere, new_session):
+    lake_trials.two_writers(anywhere, new_session)
+
+
 @pytest.mark.large
 def test_a_killed_job_changes_all_rows_or_none(anywhere, new_session):
-    anywhere.write(new_session().sql(ROWS.format(100_000)), partition_by="k")
-    chance, kills = random.Random(0), int(os.environ.get("TABLE_KILLS", "2"))
-
-    def update(turn):
-        job = "--job-root", "jobs", "--job-id", f"j{turn}"
-        return "--table", f"t={anywhere.name}", *job, "--stats", "stats.json", "UPDATE t SET id = id + 1"
-
-    began = time.monotonic()
-    run(*update(0))
-    seconds = time.monotonic() - began
-    for turn in range(1, kills + 1):
-        with subprocess.Popen(command(*update(turn))) as process:
-            time.sleep(seconds * chance.uniform(0.5, 1.05))
-            process.kill()
-        assert sorted(anywhere.rows()["id"].to_pylist()) in [list(range(n, n + 100_000)) for n in (turn, turn + 1)]
-        run(*update(turn))
-        assert sorted(anywhere.rows()["id"].to_pylist()) == list(range(turn + 1, turn + 100_001))
-    with open("stats.json") as file:
-        assert not json.load(file)["unsplit"]
+    lake_trials.killed_jobs(anywhere, new_session)

@@ -32,9 +32,13 @@ class Input:
 
 @dataclass(frozen=True)
 class PackedFrame:
-    """A DataFrame in the plan, never decoded here: it is a list of numbers, one for each byte."""
+    """A DataFrame in the plan, decoded only if it must be: it is a list of numbers, one for each byte."""
 
     packed: bytes
+
+    def unpacked(self) -> pl.DataFrame:
+        (numbers,) = msgpack.unpackb(self.packed)["value"]
+        return pl.DataFrame.deserialize(io.BytesIO(bytes(numbers)))
 
 
 def parts(tree: Tree) -> tuple[str, Any]:

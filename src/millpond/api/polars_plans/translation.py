@@ -9,8 +9,8 @@ import polars as pl
 from millpond.api.polars_plans import dsl
 from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
-from millpond.api.polars_plans.nodes import groups, joins, projections, rows, scans, shapes
-from millpond.api.polars_plans.nodes.polars_steps import in_polars, label_of, over_slots
+from millpond.api.polars_plans.nodes import groups, joins, pivots, projections, rows, scans, shapes
+from millpond.api.polars_plans.nodes.polars_steps import in_polars, label_of, schema_of
 from millpond.api.polars_plans.view import Translating, View
 
 RULES: Mapping[str, Callable[[Translating, Tree, Sequence[View]], View]] = {
@@ -29,7 +29,7 @@ RULES: Mapping[str, Callable[[Translating, Tree, Sequence[View]], View]] = {
     "HConcat": rows.side_by_side,
     "MergeSorted": rows.merge_sorted,
     "GroupBy": groups.group_by,
-    "Pivot": groups.pivot,
+    "Pivot": pivots.pivot,
     "Join": joins.join,
     "Rename": shapes.renamed,
     "Explode": shapes.explode,
@@ -79,7 +79,7 @@ class Translator:
             if label not in RULES:
                 raise Unsupported(f"Polars' {label} needs all rows at once")
             view = RULES[label](context, node, views)
-            if views and list(view.schema.items()) != list(over_slots(node, views).collect_schema().items()):
+            if views and list(view.schema.items()) != list(schema_of(node, views).items()):
                 raise Unsupported(f"Polars gives its {label} other types than SQL would")
         except (Unsupported, pl.exceptions.PolarsError) as reason:
             if not views:

@@ -81,7 +81,7 @@ def escalate(planner: Planner, piece: Op, goal: Goal, failure: Failure) -> Goal 
     rows = 1 if failure.rows_done == 0 else _rows_called(planner, piece)
     if failure.rows_done and rows >= 2:
         return replace(goal, most_rows=max(1, int(min(failure.rows_done * _LEAK_MARGIN, rows / 2))))
-    is_one_call = failure.rows_done == 0
+    is_one_call = failure.rows_done == 0 or any(isinstance(op, Apply) and op.unsplit for op in piece.walk())
     if goal.failures >= (1 if is_one_call else _MOST_FAILURES):
         unit = "group" if any(isinstance(op, Apply) and op.keys for op in piece.walk()) else "row"
         reasons = (op.unsplit for op in piece.walk() if isinstance(op, Apply) and op.unsplit)

@@ -50,7 +50,10 @@ def filtered(query: SelectBuilder, condition: ExprNode) -> str:
 
 def sort(query: SelectBuilder, by: OrderBy, maintain_order: bool = False) -> str:
     keys = render(expand([by], query)[0], Scope(query)).order
-    keys += (query.position(),) if maintain_order else ()
+    return _sorted(query, (*keys, query.position()) if maintain_order else keys)
+
+
+def _sorted(query: SelectBuilder, keys: Sequence[str]) -> str:
     query.is_ordered = False  # the old order need not be restored
     text = f"{query.select(query.unchanged())} ORDER BY {', '.join(keys)}"
     query.is_ordered = True
@@ -82,10 +85,7 @@ def sample_count(query: SelectBuilder, n: int, seed: int | None) -> str:
 
 
 def shuffled(query: SelectBuilder, seed: int) -> str:
-    draw, query.is_ordered = _draw(query, seed), False
-    text = f"{query.select(query.unchanged())} ORDER BY {draw}"
-    query.is_ordered = True
-    return text
+    return _sorted(query, [_draw(query, seed)])
 
 
 def sample_share(query: SelectBuilder, fraction: float, seed: int | None) -> str:

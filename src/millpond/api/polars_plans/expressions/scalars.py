@@ -33,6 +33,7 @@ _OF_TEXT = {"String.StartsWith": "starts_with", "String.EndsWith": "ends_with"}
 _OF_DATES = {"Temporal.Year": "year", "Temporal.Month": "month", "Temporal.Day": "day"}
 # Patterns that Rust's regular expressions and DuckDB's read alike.
 _PLAIN_PATTERN = re.compile(r"(?:[A-Za-z0-9 #_|^$-]|\.\*?)*")
+_PLAIN_FORMAT = re.compile(r"[ ./_-]*(?:%[Ymd][ ./_-]*)+")
 _MOST_MEMBERS = 2000
 
 
@@ -174,15 +175,30 @@ class ScalarSql:
         return f"{left} // {right} - CAST({is_below} AS {sql_type(dtype)})"
 
     def _of_decimals(self, operator: str, given: Sequence[Tree], types: Sequence[Dtype], dtype: Dtype) -> str:
-        """A product is rounded to the larger scale, with halves to the even digit."""
-        need(operator in _ARITHMETIC and all(map(is_exact, types)))
+        """A product or a quotient is rounded to the larger scale, with halves to the even digit."""
+        need(operator in (*_ARITHMETIC, "TrueDivide") and all(map(is_exact, types)))
         scales = [getattr(each, "scale", 0) for each in types]
         need(dtype.scale == max(scales))
+        if operator == "TrueDivide":
+            return self._quotient(given, scales, dtype.scale)
         exact = f" {_ARITHMETIC[operator]} ".join(map(self.sql, given))
         if operator != "Multiply" or not min(scales):
             return exact
         need(sum(scales) < 12)
         return f"round_even({exact}, {dtype.scale})"
+
+    def _quotient(self, given: Sequence[Tree], scales: Sequence[int], scale: int) -> str:
+        """SQL would divide them as floats. This is one more digit, and a last one that says if any more follow."""
+        need(0 < scale < 10)
+        top, bottom = (
+            self._named(
+                f"CAST(CAST({self.sql(each)} AS DECIMAL(38, {own})) * {10**own} AS HUGEINT) * {10**more}", pl.Int64()
+            )
+            for each, own, more in zip(given, scales, (scale + scales[1] - scales[0] + 1, 0), strict=True)
+        )
+        digits = f"{top} // {bottom} * 10 + sign({top} % {bottom}) * sign({bottom})"
+        rounded = f"round_even(CAST({digits} AS DECIMAL(38, 0)) * 0.{'0' * (scale + 1)}1, {scale})"
+        return f"CASE WHEN {bottom} = 0 AND {top} IS NOT NULL THEN error('division by zero') ELSE {rounded} END"
 
     def _test(self, name: str, options: Any, given: Sequence[Tree]) -> str:
         need(given)
@@ -254,6 +270,11 @@ class ScalarSql:
         if name in _OF_DATES:
             need(self.dtype(given[0]) in (pl.Date, pl.Datetime("us")))
             return f"CAST({_OF_DATES[name]}({self.sql(given[0])}) AS {sql_type(dtype)})"
+        if name == "Temporal.ToString":
+            need(self.dtype(given[0]) in (pl.Date, pl.Datetime("us")) and _PLAIN_FORMAT.fullmatch(options))
+            time = self.sql(given[0])
+            is_odd = f"{time} < DATE '0001-01-01' OR {time} >= DATE '10000-01-01'"
+            return f"CASE WHEN {is_odd} THEN error('no year of four digits') ELSE strftime({time}, '{options}') END"
         if name == "AsStruct":
             fields = zip(carriers.carrier(dtype).fields, given, strict=True) if given else ()
             need(given and parts(given[0])[0] != "Selector")

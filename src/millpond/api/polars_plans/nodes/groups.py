@@ -14,7 +14,7 @@ from millpond.api.polars_plans.expressions.evaluation import SPANS_IN_A_PIECE, E
 from millpond.api.polars_plans.expressions.scalars import NoSql, need
 from millpond.api.polars_plans.expressions.windows import span
 from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, SqlStep, order_by, passed
-from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
+from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots, schema_of
 from millpond.api.polars_plans.view import Translating, View, piece_of
 
 _UNITS = {"months": "mo", "weeks": "w", "days": "d", "nsecs": "ns"}
@@ -47,7 +47,7 @@ def _aggregates(node: Tree, views: Sequence[View], others: trees.Schema | None) 
     if others is None:
         return None
     schema, payload = views[0].schema, node["GroupBy"]
-    names = over_slots(node, views).collect_schema().names()[len(trees.expanded(payload["keys"], schema)) :]
+    names = schema_of(node, views).names()[len(trees.expanded(payload["keys"], schema)) :]
     with contextlib.suppress(Unsupported, pl.exceptions.PolarsError):
         found = [each for tree in payload["aggs"] for each in _expanded(tree, schema, others)]
         if [next(iter(trees.outputs(tree, schema))) for tree in found] == names:
@@ -130,7 +130,7 @@ def aggregated(
     return replace(after.view.where(map(str, columns[len(made) :])), columns=shown)
 
 
-def _with_group_order(context: Translating, view: View, keys: Sequence[PlanColumn]) -> tuple[View, list[RowOrderKey]]:
+def with_group_order(context: Translating, view: View, keys: Sequence[PlanColumn]) -> tuple[View, list[RowOrderKey]]:
     """Keys that are the same throughout a group, and order the groups by their first rows."""
     view, listed = view.settled(context), ", ".join(map(str, dict.fromkeys(keys)))
     firsts = [replace(key, column=context.column(key.column.dtype)) for key in view.order]
@@ -144,7 +144,7 @@ def _by_polars(context: Translating, node: Tree, view: View, keys: Mapping[str, 
     if not all(trees.is_row_wise(tree, view.schema) for tree in given):
         raise Unsupported("its keys need all rows at once")
     is_ordered = payload["maintain_order"] or context.is_small
-    view, firsts = _with_group_order(context, view, columns) if is_ordered else (view, [])
+    view, firsts = with_group_order(context, view, columns) if is_ordered else (view, [])
     if payload["apply"]:
         made = in_polars(context, node, [view], "each", [columns], carried=[key.column for key in firsts])
     else:  # as further keys, those change no group, and no selector takes them for values
@@ -184,19 +184,3 @@ def _over_time(context: Translating, node: Tree, view: View) -> View:
         return made
     place = (after := Evaluator(context, made)).stored(made.columns[name])
     return after.view.where([f"{piece_of(place, SPANS_IN_A_PIECE * width)} = {piece}"])
-
-
-def pivot(context: Translating, node: Tree, views: Sequence[View]) -> View:
-    (view,), payload = views, node["Pivot"]
-    names = {key: trees.selected(payload[key], view.schema) for key in ("on", "index", "values")}
-    if not names["index"]:
-        raise Unsupported("a pivot without an index has only one row")
-    columns = [view.columns[name] for name in names["index"]]
-    is_ordered = payload["maintain_order"] or context.is_small
-    view, firsts = _with_group_order(context, view, columns) if is_ordered else (view, [])
-    same = hidden([key.column for key in firsts])
-    wide = replace(view, columns={name: view.columns[name] for listed in names.values() for name in listed} | same)
-    names["index"] += same
-    exact = {"Pivot": payload | {key: {"ByName": {"names": listed, "strict": True}} for key, listed in names.items()}}
-    made = in_polars(context, node, [wide], "groups", [columns], plan=over_slots(exact, [wide]), same=same)
-    return replace(made, order=tuple(firsts), is_total=bool(firsts))

@@ -10,7 +10,7 @@ from millpond.api.polars_plans.expressions.evaluation import Evaluator
 from millpond.api.polars_plans.expressions.scalars import is_plain, is_whole
 from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, SqlStep, passed
 from millpond.api.polars_plans.nodes import projections, rows
-from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, over_slots
+from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, schema_of
 from millpond.api.polars_plans.view import Translating, View
 
 _KINDS = {
@@ -26,7 +26,7 @@ _Pairs = Sequence[tuple[PlanColumn, PlanColumn]]
 
 def join(context: Translating, node: Tree, views: Sequence[View]) -> View:
     options, (kind, condition) = node["Join"]["options"]["args"], dsl.parts(node["Join"]["condition"])
-    (how, asof), names = dsl.parts(options["how"]), over_slots(node, views).collect_schema().names()
+    (how, asof), names = dsl.parts(options["how"]), schema_of(node, views).names()
     left, right = views[0], views[1].renamed_apart(context)
     if options["slice"] or not left.columns or not right.columns or how not in (*_KINDS, "Cross", "AsOf"):
         raise Unsupported("Polars must join all rows at once")

@@ -18,6 +18,12 @@ def over_slots(node: Tree, views: Sequence[View]) -> pl.LazyFrame:
     return dsl.lazy(dsl.with_inputs(node, lambda _: next(slots)))
 
 
+def schema_of(node: Tree, views: Sequence[View]) -> pl.Schema:
+    """A slot would do too, but has to be pickled."""
+    empty = (dsl.read(pl.LazyFrame(schema=view.schema).serialize()) for view in views)
+    return dsl.lazy(dsl.with_inputs(node, lambda _: next(empty))).collect_schema()
+
+
 def label_of(node: Tree) -> str:
     variant, payload = dsl.parts(node)
     return dsl.parts(payload["function"])[0] if variant == "MapFunction" else variant

@@ -11,7 +11,7 @@ from millpond.api.polars_plans.dsl import Tree, Unsupported
 from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
 from millpond.api.polars_plans.graph import PlanColumn, PlanStep, RowOrderKey, SqlStep, order_by, passed
-from millpond.api.polars_plans.nodes.polars_steps import over_slots
+from millpond.api.polars_plans.nodes.polars_steps import schema_of
 from millpond.api.polars_plans.view import Translating, View
 
 _MOST_ROWS = 1 << 52  # far enough from the greatest BIGINT that limits and offsets can be added up
@@ -85,7 +85,7 @@ def row_index(context: Translating, node: Tree, views: Sequence[View]) -> View:
 
 
 def union(context: Translating, node: Tree, views: Sequence[View]) -> View:
-    schema, parts = over_slots(node, views).collect_schema(), []
+    schema, parts = schema_of(node, views), []
     for view in views:
         if not view.columns or (list(view.columns) != list(schema) and not node["Union"]["args"]["diagonal"]):
             raise Unsupported("its frames have different columns")

@@ -11,7 +11,7 @@ from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.evaluation import Evaluator
 from millpond.api.polars_plans.graph import PolarsStep, RowOrderKey
 from millpond.api.polars_plans.nodes import rows
-from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, label_of, over_slots
+from millpond.api.polars_plans.nodes.polars_steps import hidden, in_polars, label_of, over_slots, schema_of
 from millpond.api.polars_plans.view import Translating, View
 
 
@@ -20,7 +20,7 @@ def unchanged(_context: Translating, _node: Tree, views: Sequence[View]) -> View
 
 
 def renamed(_context: Translating, node: Tree, views: Sequence[View]) -> View:
-    names = over_slots(node, views).collect_schema()
+    names = schema_of(node, views)
     return replace(views[0], columns=dict(zip(names, views[0].columns.values(), strict=True)))
 
 
@@ -71,7 +71,7 @@ def exploded(context: Translating, view: View, names: Sequence[str], options: Tr
 
 def unpivot(context: Translating, node: Tree, views: Sequence[View]) -> View:
     (view,), given = views, node["MapFunction"]["function"]["Unpivot"]["args"]
-    *index, (variable, _), (value, dtype) = over_slots(node, views).collect_schema().items()
+    *index, (variable, _), (value, dtype) = schema_of(node, views).items()
     kept = {name: view.columns[name] for name, _ in index}
     names = (
         [name for name in view.columns if name not in kept]
