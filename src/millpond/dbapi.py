@@ -195,6 +195,9 @@ class DatabaseConnection:
         """On a new cursor."""
         return self.cursor().execute(operation, parameters)
 
+    def executemany(self, operation: str, seq_of_parameters: Iterable[_Values]) -> Cursor:
+        return self.cursor().executemany(operation, seq_of_parameters)
+
     def commit(self) -> None:
         self._end("COMMIT")
 

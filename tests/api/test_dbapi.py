@@ -39,7 +39,7 @@ def connection():
 def test_values_errors_and_transactions(connection):
     connection.execute("CREATE TABLE t (k INT PRIMARY KEY, price DECIMAL(5, 2), day DATE, k2 TEXT)")
     rows = [(1, Decimal("1.50"), dt.date(2026, 1, 1), "it's ?"), (2, None, None, None)]
-    assert connection.cursor().executemany("INSERT INTO t VALUES (?, ?, ?, ?)", rows).rowcount == 2
+    assert connection.executemany("INSERT INTO t VALUES (?, ?, ?, ?)", rows).rowcount == 2
     connection.execute("BEGIN")
     assert connection.execute("DELETE FROM t").rowcount == 2
     connection.rollback()

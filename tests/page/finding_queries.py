@@ -111,7 +111,7 @@ def test_everything_fits_the_width(page):
 def test_memory_is_drawn_as_it_was_held(page):
     expect(page.locator("#memory-legend")).to_contain_text(re.compile(r"Aggregate, up to \d\d"))
     idle = page.evaluate(
-        "levels.filter((level, at) => levels[at + 1]?.time - level.time > 0.9 && !level.byOperator.size)"
+        "levels.filter((level, at) => levels[at + 1]?.time - level.time > 0.5 && !level.byOperator.size)"
     )
     assert idle and all(level["peak"] == level["used"] for level in idle)
     assert page.evaluate("memoryChart.plot.series.at(-1).paths === paths")

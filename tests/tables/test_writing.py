@@ -14,6 +14,8 @@ import oracle
 import s3_mock
 from lakes import Delta, IcebergFolder, assert_same, run
 
+pytestmark = pytest.mark.large
+
 TYPES = """
 SELECT range % 2 = 0 AS flag, range::INTEGER AS i, range AS big, range::FLOAT / 3 AS f, range / 7 AS d,
        (range / 4)::DECIMAL(9, 2) AS small, (range / 4)::DECIMAL(30, 10) AS wide, 'é/%=' || range AS "odd name",
@@ -196,6 +198,12 @@ def test_a_table_in_a_catalog(catalogued, new_session):
         session.sql(ROWS.format(1)).write_iceberg(catalogued.table.location(), append=True)
 
 
+@pytest.fixture(scope="module")
+def other_session(tmp_path_factory):
+    with mp.Session(memory_limit="1GiB", scratch=tmp_path_factory.mktemp("other")) as session:
+        yield session
+
+
 def overtaken(monkeypatch, other):
     """Has `other` write between the next statement's reading and its commit."""
     from millpond.engine.tables.staging import StagedFiles
@@ -222,10 +230,10 @@ def overtaken(monkeypatch, other):
         ("INSERT INTO t SELECT max(id) + 1, 0, 'a' FROM t", "INSERT INTO t VALUES (8, 0, 'b')", False),
     ],
 )
-def test_a_concurrent_writer(whole, split, lake, mine, theirs, is_disjoint):
+def test_a_concurrent_writer(whole, other_session, lake, mine, theirs, is_disjoint):
     lake.write(whole.sql(ROWS.format(8)), partition_by="k")
     with pytest.MonkeyPatch.context() as patch, oracle.connect() as connection:
-        overtaken(patch, lambda: split.sql(theirs, t=lake.read(split)))
+        overtaken(patch, lambda: other_session.sql(theirs, t=lake.read(other_session)))
         if is_disjoint:
             whole.sql(mine, t=lake.read(whole))
         else:
@@ -275,6 +283,5 @@ def test_two_writers_lose_and_double_nothing(anywhere, new_session):
     lake_trials.two_writers(anywhere, new_session)
 
 
-@pytest.mark.large
-def test_a_killed_job_changes_all_rows_or_none(anywhere, new_session):
-    lake_trials.killed_jobs(anywhere, new_session)
+def test_a_killed_job_changes_all_rows_or_none(lake, new_session):
+    lake_trials.killed_jobs(lake, new_session)

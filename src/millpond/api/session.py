@@ -253,8 +253,8 @@ class Session(Observing):
 
     def range(self, start: int, stop: int | None = None, step: int = 1, *, name: str = "range") -> DataFrame:
         """One BIGINT column, with the numbers of Python's `range`."""
-        start, stop = (0, start) if stop is None else (start, stop)
-        return DataFrame._of(files.numbers(self, start, stop, step, name))
+        first, end = (0, start) if stop is None else (start, stop)
+        return DataFrame._of(files.numbers(self, first, end, step, name))
 
     def from_arrow(self, table: Any, partitions: int = 1) -> DataFrame:
         """From a table, a batch, a dataset, or anything that gives an Arrow stream. It is copied at once."""

@@ -1,5 +1,6 @@
 """The call of the user's program that is under way, by which a frame's queries are named."""
 
+import inspect
 import os
 import sys
 from types import FrameType
@@ -44,7 +45,10 @@ def _written(entry: FrameType) -> str:
     is_method = "." in code.co_qualname
     if not (is_method or code.co_filename in _FUNCTIONS):
         return ""
-    first = next((entry.f_locals.get(each) for each in code.co_varnames[is_method : code.co_argcount]), None)
+    names, more, _, values = inspect.getargvalues(entry)
+    rest = values.get(more or "")
+    given = [*map(values.get, names[is_method : code.co_argcount]), *(rest if isinstance(rest, tuple) else ())]
+    first = given[0] if given else None
     if isinstance(first, str | int | os.PathLike):
         shown = repr(os.fspath(first) if isinstance(first, os.PathLike) else first)
         return f"{name}({shown if len(shown) <= _SHOWN_CHARACTERS else '...'})"

@@ -91,7 +91,8 @@ class Scripts:
     def define_views(self, find: Callable[[SnapshotInspector], Mapping[str, str]], script: str) -> None:
         """`find` gives the query of each view that the script may use."""
         check_script(script, self._engine.runtime.config.memory_limit)
-        definitions.define_views(self._engine, find(SnapshotInspector(self._engine)), script)
+        with self._engine.actions.doing(titled(script)):
+            definitions.define_views(self._engine, find(SnapshotInspector(self._engine)), script)
 
     def _statements(self, script: str) -> list[tuple[Statement, set[str]]]:
         check_script(script, self._engine.runtime.config.memory_limit)

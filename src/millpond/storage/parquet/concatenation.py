@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from millpond.storage.parquet import thrift
-from millpond.storage.parquet.format import MAGIC, FileMetaData, RowGroup, footer_bytes, read_footer
-from millpond.storage.parquet.stitching import moved
+from millpond.storage.parquet.format import MAGIC, FileMetaData, RowGroup, footer_bytes, moved, read_footer
 from millpond.storage.parquet.thrift import I64, STRUCT, Value, integer, listed
 
 # Of a row group: these say where it is in its old file.

@@ -1,13 +1,13 @@
 """The parts of Parquet's footers and page headers, by their numbers in the format's `parquet.thrift`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import BinaryIO
 
 from millpond.storage.parquet import thrift
-from millpond.storage.parquet.thrift import Value
+from millpond.storage.parquet.thrift import I64, Value, integer
 
 MAGIC = b"PAR1"
 # Enough for most footers, so that one request to a store fetches both the length and the footer.
@@ -28,6 +28,8 @@ ColumnMetaData = IntEnum(
 )
 PageHeader = IntEnum("PageHeader", {"UNCOMPRESSED_SIZE": 2, "COMPRESSED_SIZE": 3, "CRC": 4, "DATA_PAGE_V2": 8})
 DataPageV2 = IntEnum("DataPageV2", "DEFINITION_BYTES REPETITION_BYTES IS_COMPRESSED", start=5)
+_BLOOM_FILTER_OFFSET = 14
+_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE_OFFSET, _BLOOM_FILTER_OFFSET)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ def read_footer(file: BinaryIO, size: int) -> Value:
 def footer_bytes(fields: dict[int, Value]) -> bytes:
     data = bytes(thrift.struct(fields).data)
     return data + len(data).to_bytes(4, "little") + MAGIC
+
+
+def moved(chunk: Mapping[int, Value], shift: int) -> Value:
+    """The chunk, so many bytes later. Indexes of pages are left out, since they have offsets of their own."""
+    facts = dict(chunk[ColumnChunk.META_DATA].fields())
+    facts |= {number: integer(I64, int(facts[number]) + shift) for number in _OFFSETS if number in facts}
+    return thrift.struct({ColumnChunk.FILE_OFFSET: integer(I64, 0), ColumnChunk.META_DATA: thrift.struct(facts)})
 
 
 def fields_of(schema: Value) -> Iterator[SchemaField]:

@@ -2,25 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Mapping
 from typing import BinaryIO
 
 from millpond.storage.parquet import thrift
 from millpond.storage.parquet.format import (
     MAGIC,
-    ColumnChunk,
-    ColumnMetaData,
     FileMetaData,
     RowGroup,
     SchemaElement,
     footer_bytes,
+    moved,
     read_footer,
 )
 from millpond.storage.parquet.leaves import row_group
 from millpond.storage.parquet.thrift import I32, I64, STRUCT, Value, integer, joined, listed
 
-_COLUMN_ORDERS, _BLOOM_FILTER_OFFSET = 7, 14
-_OFFSETS = (ColumnMetaData.DATA_PAGE_OFFSET, ColumnMetaData.DICTIONARY_PAGE_OFFSET, _BLOOM_FILTER_OFFSET)
+_COLUMN_ORDERS = 7
 
 
 class StitchedParquet:
@@ -72,10 +69,3 @@ class StitchedParquet:
         if _COLUMN_ORDERS in footer:
             footer[_COLUMN_ORDERS] = listed(STRUCT, (o for each in self._footers for o in each[_COLUMN_ORDERS].items()))
         self._file.write(footer_bytes(footer))
-
-
-def moved(chunk: Mapping[int, Value], shift: int) -> Value:
-    """Indexes of pages are left out, since they have offsets of their own."""
-    facts = dict(chunk[ColumnChunk.META_DATA].fields())
-    facts |= {number: integer(I64, int(facts[number]) + shift) for number in _OFFSETS if number in facts}
-    return thrift.struct({ColumnChunk.FILE_OFFSET: integer(I64, 0), ColumnChunk.META_DATA: thrift.struct(facts)})
