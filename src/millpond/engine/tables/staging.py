@@ -105,6 +105,8 @@ class StagedFiles:
         options = copy_options("parquet", self._compression, keys, self._file_size)
         if stored_columns(definition)[:1] and definition.columns[0].id is not None:
             options.append(f"FIELD_IDS {_ids(stored_columns(definition))}")
+        if is_in_order:  # they come out of a join, after which keeping the order would leave all but one thread idle
+            options = [option for option in options if not option.startswith("PRESERVE_ORDER")]
         kind = _InOrderSink if is_in_order else FileSink
         sink = capped(
             kind(self._folder, "rows", options, partition_by=keys, file_size=self._file_size), self._most_rows
