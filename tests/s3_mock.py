@@ -121,8 +121,9 @@ class Mock(http.server.ThreadingHTTPServer):
         headers = {"ETag": tag_of(data), **self.marks.get(request.key, {})}
         if "Range" not in request.headers:
             return 200, headers, data
-        part = _cut(data, request.headers["Range"])
-        first = int(re.findall(r"\d+", request.headers["Range"])[0])
+        span = request.headers["Range"].removeprefix("bytes=")
+        span = f"{max(0, len(data) + int(span))}-{len(data)}" if span.startswith("-") else span
+        part, first = _cut(data, span), int(span.partition("-")[0])
         headers["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{len(data)}"
         return (206, headers, part) if part else error(416, "InvalidRange")
 
