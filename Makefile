@@ -3,13 +3,15 @@ SHARED ?= ../shared
 DATA ?= $(or $(TMPDIR),/var/tmp)/millpond-data
 EVERY ?= 1
 POLARS_TESTS ?=
+# Which of the slow tests and of the cluster's to run, as an expression of pytest's -k.
+ONLY ?=
 QUERIES ?= 100000
 BIN := $(CURDIR)/.venv/bin
 MISSED = touch $(DATA)/missed
 RACE = $(SHARED)/tools/check --memory 512MiB --race --tables
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-large lint test-browser test-root test-cluster test-deploy test-install test-vm test-shared test-generated bench
+.PHONY: demo test test-large test-workloads lint test-browser test-root test-cluster test-deploy test-install test-vm test-shared test-generated bench
 
 demo: .venv/base
 	$(BIN)/millpond demo
@@ -18,7 +20,7 @@ test: .venv/dev
 	$(BIN)/pytest -n 2 --dist worksteal -m "not large"
 
 test-large: .venv/dev
-	$(BIN)/pytest -n 2 --dist worksteal -m large
+	$(BIN)/pytest -n 2 --dist worksteal -m large -k '$(ONLY)'
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -36,7 +38,7 @@ test-root: .venv/dev
 
 # Needs root, iproute2 and SeaweedFS's `weed`, and the shared TPC-H queries.
 test-cluster: .venv/dev $(DATA)/tpch1
-	SHARED=$(abspath $(SHARED)) TPCH=$(DATA)/tpch1 tests/cluster/run $(BIN)/pytest --timeout 300 tests/cluster/s3_*.py tests/cluster/ray_*.py
+	SHARED=$(abspath $(SHARED)) TPCH=$(DATA)/tpch1 tests/cluster/run $(BIN)/pytest --timeout 300 -k '$(ONLY)' tests/cluster/s3_*.py tests/cluster/ray_*.py
 
 # Needs root, iproute2, openssl, helm, kube-apiserver and etcd, and the shared RayCluster definition.
 test-deploy: .venv/dev
@@ -50,12 +52,15 @@ test-install: .venv/dev
 test-vm: .venv/dev .venv/kernel
 	VM_KERNEL=$(CURDIR)/.venv/kernel $(BIN)/pytest tests/vm/cgroups.py
 
-# Needs the shared workloads, their checker, and DuckDB's own suites, of whose SQL files it runs every EVERY-th.
-test-shared: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-sql $(DATA)/duckdb-parquet $(DATA)/delta-tables $(DATA)/iceberg-tables $(DATA)/polars-unit
-	$(SHARED)/tools/check $(SHARED)/workloads/keys
+# Needs the shared TPC-H queries, their checker, and DuckDB's own Parquet files.
+test-workloads: .venv/dev $(DATA)/tpch0.1 $(DATA)/duckdb-parquet
 	$(SHARED)/tools/check $(SHARED)/workloads/tpch --tables $(DATA)/tpch0.1 --memory 2GiB --split -- --workers 2 --partitions 4
-	cd tests && $(BIN)/python -m suites.sql $(abspath $(DATA))/duckdb-sql --every $(EVERY)
 	cd tests && $(BIN)/python -m suites.parquet $(abspath $(DATA))/duckdb-parquet
+
+# Needs the other shared workloads and suites. Of DuckDB's SQL files it runs every EVERY-th.
+test-shared: .venv/dev $(DATA)/duckdb-sql $(DATA)/delta-tables $(DATA)/iceberg-tables $(DATA)/polars-unit
+	$(SHARED)/tools/check $(SHARED)/workloads/keys
+	cd tests && $(BIN)/python -m suites.sql $(abspath $(DATA))/duckdb-sql --every $(EVERY)
 	cd tests && $(BIN)/python -m suites.tables $(abspath $(DATA))/delta-tables $(abspath $(DATA))/iceberg-tables
 	cd tests && $(BIN)/python -m suites.polars_tests $(abspath $(DATA))/polars-unit $(POLARS_TESTS)
 	$(BIN)/python benchmarks/allocation.py $(SHARED)/tools/capped

@@ -73,9 +73,7 @@ class Actions:
     def report(self, error: MillpondError) -> None:
         """An error on its way to the user: in its last wording, and even if it arose outside any action."""
         if not self.current:
-            with contextlib.suppress(AttributeError):
-                return self._end(getattr(error, _ENDED), error)
-            self._end(self._begin(title_of(), prepares=False), error)
+            self._end(vars(error).get(_ENDED) or self._begin(title_of(), prepares=False), error)
 
     @contextlib.contextmanager
     def _announced(self, title: Callable[[], Title], prepares: bool) -> Iterator[int]:
@@ -106,7 +104,7 @@ class Actions:
         return number
 
     def _end(self, number: int, error: BaseException) -> None:
-        setattr(error, _ENDED, number)
+        vars(error)[_ENDED] = number
         if isinstance(error, Exception) and not isinstance(error, CancelledError):
             self._runtime.announce(ActionEnded(time.monotonic(), number, "failed", str(error) or type(error).__name__))
         else:

@@ -89,13 +89,13 @@ class Transactions:
         databases = tuple(map(_uncovered, self._databases()))
         # What was attached in the transaction goes, and what was detached stays so.
         self._engine.catalog.change_environment(databases=tuple(d for d in ended.databases if d in databases))
-        try:
-            if statement.action == "commit" and not ended.has_failed:
-                return self._commit(ended, databases)
-            self._engine.durability.note_rollback()
-        finally:
+        with contextlib.ExitStack() as discarding, contextlib.ExitStack() as undo:
             for stand_in in ended.stand_ins.values():
-                stand_in.discard()
+                discarding.callback(stand_in.discard)
+            undo.callback(self._engine.durability.note_rollback)
+            if statement.action == "commit" and not ended.has_failed:
+                self._commit(ended, databases)
+                undo.pop_all()
 
     def _commit(self, ended: _OpenTransaction, databases: tuple[Database, ...]) -> None:
         for stand_in in ended.stand_ins.values():
