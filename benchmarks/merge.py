@@ -4,6 +4,7 @@ The source has a tenth as many rows as the table. Half of them change a row, all
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import subprocess
@@ -62,8 +63,12 @@ def compare_reading(session: mp.Session, table: Path) -> bool:
     def scan(rows: str) -> float:
         return seconds(lambda: session.sql(f"SELECT max(COLUMNS(*)) FROM '{rows}'").to_arrow())
 
-    rounds = [(scan(f"{table}/"), scan(f"{table}/**/part-*.parquet")) for _ in range(3)]
-    own, plain = (statistics.median(times) for times in zip(*rounds, strict=True))
+    os.sync()  # the table has just been written
+    times: dict[str, list[float]] = {f"{table}/": [], f"{table}/**/part-*.parquet": []}
+    for turn in range(10):
+        for rows in sorted(times, reverse=turn % 2 == 1):
+            times[rows].append(scan(rows))
+    own, plain = map(statistics.median, times.values())
     return verdict(f"  reading it, {own:.2f} s, against its files, {plain:.2f} s", own / plain, 1.1)
 
 
