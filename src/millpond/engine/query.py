@@ -72,7 +72,7 @@ class Query:
 
     def collect(self, sink: Sink) -> list[Result]:
         """All rows reach the sink, or none."""
-        with self.engine.actions.doing(self._title):
+        with self.engine.actions.doing(self.title):
             try:
                 sink.begin()
                 with self._watching(), self.engine.catalog.lock.held(write=False):
@@ -86,7 +86,7 @@ class Query:
     def stream(self, sink: Sink) -> Generator[Result, None, None]:
         """Results as they are made. A query on tables is finished first, since those may not change under it."""
         with self._watching():
-            yield from self.engine.actions.streaming(self._title, self._results(sink, may_stream=True))
+            yield from self.engine.actions.streaming(self.title, self._results(sink, may_stream=True))
 
     def store(self, execution: Execution) -> Rows:
         """One run that stores the partitions, which last as long as the execution. The caller holds the lock."""
@@ -126,12 +126,12 @@ class Query:
         self.files_read = execution.stamps
         yield from finished
 
-    def _title(self) -> Title:
+    def title(self) -> Title:
         return (self._node_limits.label, "") if self._node_limits else title_of(self.root)
 
     @contextlib.contextmanager
     def _preparing(self) -> Iterator[None]:
-        with self.engine.actions.doing(self._title, prepares=True), self.engine.catalog.lock.held(write=False):
+        with self.engine.actions.doing(self.title, prepares=True), self.engine.catalog.lock.held(write=False):
             yield
 
     def _execution(self) -> Execution:

@@ -30,7 +30,8 @@ def due(job: Job) -> tuple[Database, ...]:
     for database in _linked(job):
         if (log := log_of(database.path)).exists() and log.stat().st_size > _LONGEST_LOG:
             unlink_from_original(database.path)
-    copies = (each for each in job.environment.databases if each.original and each not in _linked(job))
+    linked = _linked(job)
+    copies = (each for each in job.environment.databases if each.original and each not in linked)
     return tuple(each for each in copies if log_of(each.path).exists())
 
 

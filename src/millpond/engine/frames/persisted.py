@@ -7,7 +7,7 @@ import weakref
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
-from millpond.engine.actions.actions import Title, title_of
+from millpond.engine.actions.actions import Title
 from millpond.engine.execution.tasks import Execution, NodeLimits
 from millpond.engine.frames.relations import Relation, unpinned
 from millpond.engine.frames.resolver import Resolver, Rows, Table
@@ -35,18 +35,18 @@ class Keeper:
 
     def _start(self, relation: Relation) -> None:
         self.future: Future[Rows] = Future()
+        query = Query(self._engine, relation, self._node_limits)
+        arguments = self._compute, [query], query.title()
         self._engine.catalog.lock.acquire(write=False)  # now, so that no later statement comes first
-        title = (self._node_limits.label, "") if self._node_limits else title_of(relation)
-        arguments = self._compute, [relation], title
         threading.Thread(
             target=contextvars.copy_context().run, args=arguments, name="millpond-persist", daemon=True
         ).start()
 
-    def _compute(self, holder: list[Relation], title: Title) -> None:
+    def _compute(self, holder: list[Query], title: Title) -> None:
         outcome: Rows | BaseException
         try:
             with self._engine.actions.doing(lambda: title):
-                outcome = self._stored(Query(self._engine, holder.pop(), self._node_limits))
+                outcome = self._stored(holder.pop())
         except BaseException as error:
             outcome = error.with_traceback(None)  # whose frames would keep the inputs alive
         finally:

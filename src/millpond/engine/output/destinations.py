@@ -198,9 +198,14 @@ def written_files(result: Result, name: str) -> dict[str, Finished]:
     }
 
 
+def worth_keeping(results: Sequence[Result]) -> Sequence[Result]:
+    """Those with rows. Of an empty result one is kept, for its columns."""
+    return [result for result in results if result.row_count] or results[:1]
+
+
 def _parts(results: Sequence[Result], name: str) -> Iterator[tuple[str, Finished]]:
-    """Each written file in row order, with its Hive folder. Of an empty result one file is kept, for its columns."""
-    for result in [result for result in results if result.row_count] or results[:1]:
+    """Each written file in row order, with its Hive folder."""
+    for result in worth_keeping(results):
         files = written_files(result, name)
         for path in sorted(map(Path, files), key=lambda p: (p.parent, [int(n) for n in re.findall(r"\d+", p.name)])):
             yield "/".join(map(_hive_folder, hive_folders(path.parent.parts))), files[str(path)]

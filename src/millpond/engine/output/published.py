@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from millpond.engine.output.appending import Addition
-from millpond.engine.output.destinations import OnDisk, OnStore, destination
+from millpond.engine.output.destinations import OnDisk, OnStore, destination, worth_keeping
 from millpond.engine.output.sinks import ArrowSink, FileSink
 from millpond.engine.query import Query
 from millpond.plan.duck.reader import Plan
@@ -83,7 +83,7 @@ class PublishingSink(Sink):
         self._open.close()
 
     def _as_one(self, results: Sequence[Result]) -> Result:
-        filled = [result for result in results if result.row_count] or results[:1]
+        filled = worth_keeping(results)
         if len(paths := [Path(str(result.folder), self._writer.name) for result in filled]) == 1:
             return filled[0]
         if concatenation.are_alike(paths):

@@ -163,7 +163,12 @@ class FileSink(Sink):
 
 
 def copy_options(
-    file_format: str, compression: str | None, partition_by: Sequence[str], file_size: int | None
+    file_format: str,
+    compression: str | None,
+    partition_by: Sequence[str],
+    file_size: int | None,
+    *,
+    keeps_order: bool = True,
 ) -> list[str]:
     options = {"parquet": ["FORMAT parquet"], "csv": ["FORMAT csv"], "json": ["FORMAT json"]}.get(file_format)
     options = options or ["FORMAT csv", "DELIMITER '\t'"]
@@ -172,7 +177,7 @@ def copy_options(
     options += [f"COMPRESSION {literal(compression)}"] if compression else []
     options += [f"PARTITION_BY ({', '.join(map(identifier, partition_by))})"] if partition_by else []
     options += [f"FILE_SIZE_BYTES {file_size}"] if file_size else []
-    return options + (["PRESERVE_ORDER true"] if file_size and not partition_by else [])
+    return options + (["PRESERVE_ORDER true"] if keeps_order and file_size and not partition_by else [])
 
 
 def json_lines(partition_by: Sequence[str]) -> str:

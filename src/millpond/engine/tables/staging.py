@@ -102,11 +102,10 @@ class StagedFiles:
         """Rows that have the table's columns."""
         definition = self._table.definition
         keys = list(map(partition_column, range(len(definition.partitioning))))
-        options = copy_options("parquet", self._compression, keys, self._file_size)
+        # A file's own rows come out of a join, after which keeping the order would leave all but one thread idle.
+        options = copy_options("parquet", self._compression, keys, self._file_size, keeps_order=not is_in_order)
         if stored_columns(definition)[:1] and definition.columns[0].id is not None:
             options.append(f"FIELD_IDS {_ids(stored_columns(definition))}")
-        if is_in_order:  # they come out of a join, after which keeping the order would leave all but one thread idle
-            options = [option for option in options if not option.startswith("PRESERVE_ORDER")]
         kind = _InOrderSink if is_in_order else FileSink
         sink = capped(
             kind(self._folder, "rows", options, partition_by=keys, file_size=self._file_size), self._most_rows
