@@ -6,8 +6,9 @@ Only spellings that DuckDB printed are understood: a user's `int` or `TEXT` must
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 
 _SIGNED_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64, "HUGEINT": 128}

@@ -3,9 +3,10 @@
 Times are those of `time.monotonic` in the client.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple
 
+from millpond.records import dataclass
 from millpond.tasks import Cause, Measurements
 
 #: The outputs of stages that only help to plan, and whose operators are not in the user's query.
@@ -126,7 +127,7 @@ class TaskEnded:
     is_repeat: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class MemorySampled:
     """One worker's memory, its share of the client's included. A worker that is gone has a limit of 0."""
 

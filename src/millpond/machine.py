@@ -7,10 +7,11 @@ import re
 import resource
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from millpond.records import dataclass
 
 #: The subgroups that `worker/cgroups.py` makes in a delegated cgroup. The second name ends in a process id.
 OTHERS_GROUP, WORKER_GROUP = "millpond-others", "millpond-worker-"

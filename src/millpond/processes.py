@@ -1,6 +1,7 @@
 """Starting Millpond's own child processes, and measuring them."""
 
 import contextlib
+import gc
 import glob
 import os
 import resource
@@ -63,6 +64,12 @@ def end_unclaimed() -> None:
         process.kill()
         process.communicate()
         channel.close()
+
+
+def loaded() -> None:
+    """For a process that has paused the garbage collector to import its modules, which are never garbage."""
+    gc.freeze()
+    gc.enable()
 
 
 def parent_channel() -> Connection:

@@ -1,7 +1,8 @@
 """What a function given to `Session.run` sees of its worker. Its executor imports this, so it imports nothing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+
+from millpond.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import re
 import subprocess
 import textwrap
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -32,6 +32,7 @@ from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import SplitRule
 from millpond.plan.split.rules import RULES
 from millpond.plan.stages.explain import Explainer
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from verifying import verified_rules
 

@@ -8,12 +8,13 @@ import logging
 import signal
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from millpond.cli import arguments as grammar
 from millpond.cli.statuses import STATUSES, ScriptExit, report, safe
 from millpond.cluster.runtime import Runtime
 from millpond.errors import DiskBudgetError, MillpondError
-from millpond.processes import end_unclaimed
+from millpond.processes import end_unclaimed, loaded
 from millpond.storage.jobs.journal import ending_for
 
 # Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.
@@ -63,21 +64,21 @@ def exit_status() -> int:
 
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "completion":
-        import_module("millpond.cli.completion").run(grammar.parser(), arguments.shell)
+        _command("completion").run(grammar.parser(), arguments.shell)
         return
     if arguments.command == "jobs":
         root = grammar.job_root(arguments)
-        import_module("millpond.cli.jobs").run(root, arguments)
+        _command("jobs").run(root, arguments)
         return
     is_job = arguments.command in ("sql", "run")
     settings = grammar.settings(arguments)
     if arguments.command == "doctor":
-        import_module("millpond.cli.doctor").run(settings)
+        _command("doctor").run(settings)
         return
     with contextlib.closing(Runtime(settings)) as runtime:
         end_unclaimed()  # a cluster has its own workers
         # Imported only now, so that the workers start while DuckDB loads here.
-        command = import_module(f"millpond.cli.{'sql' if arguments.command == 'explain' else arguments.command}")
+        command = _command("sql" if arguments.command == "explain" else arguments.command)
         if is_job and settings.job_root and "job_id" not in settings.given:
             logging.getLogger("millpond").warning("to resume this job, add --job-id %s", settings.job_id)
         try:
@@ -85,6 +86,12 @@ def _run(arguments: argparse.Namespace) -> None:
         except BaseException as error:
             runtime.ending = ending_for(type(error))
             raise
+
+
+def _command(name: str) -> ModuleType:
+    module = import_module(f"millpond.cli.{name}")
+    loaded()
+    return module
 
 
 def _interrupt(number: int, _frame: object) -> None:

@@ -1,5 +1,6 @@
 """The entry point. It imports little, so that a worker can start while the rest loads."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -9,6 +10,7 @@ from millpond import processes
 
 
 def main() -> NoReturn:
+    gc.disable()  # until the command has loaded: see `processes.loaded`
     try:
         if sys.argv[1:2] in (["sql"], ["explain"], ["run"]):
             processes.spawn_ahead(processes.WORKER)

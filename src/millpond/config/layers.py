@@ -4,13 +4,13 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from millpond.config import values
 from millpond.config.settings import BY_NAME, PREFIX, SETTINGS, SettingSpec
 from millpond.errors import ConfigError
+from millpond.records import dataclass
 
 log = logging.getLogger("millpond")
 

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
+from millpond.records import dataclass
 from millpond.sizes import MiB
 
 # Anonymous memory of each kind of process before it holds any data.

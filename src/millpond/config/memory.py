@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from millpond.config.layers import ARGUMENT, Layer
 from millpond.config.limits import Thresholds
 from millpond.errors import ConfigError
 from millpond.machine import Room
+from millpond.records import dataclass
 from millpond.sizes import format_size
 
 log = logging.getLogger("millpond")

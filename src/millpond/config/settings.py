@@ -1,10 +1,10 @@
 """Every setting, once. The file, the variables, `millpond doctor` and the reference page all follow this table."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from millpond.config import values
 from millpond.config.limits import Config, Thresholds
+from millpond.records import dataclass
 
 PREFIX = "MILLPOND_"
 

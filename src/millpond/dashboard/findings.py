@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import TypeVar
 
 from millpond.dashboard.history import History
 from millpond.dashboard.stages import Load, StageHistory, title, unsplit
+from millpond.records import dataclass
 from millpond.sizes import MiB, format_size
 
 KINDS = ("failure", "leak", "out_of_memory", "persisted", "spilling", "skew", "unsplit")

@@ -1,9 +1,10 @@
 """The list of queries: one for each action that has run a stage or has failed."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.dashboard.stacks import Stacks
 from millpond.events import ActionBegan, ActionEnded, TaskEnded
+from millpond.records import dataclass
 from millpond.tasks import Cause
 
 MOST_QUERIES = 1000

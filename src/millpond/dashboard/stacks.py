@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from millpond.records import dataclass
 
 _OTHERS = ("other functions",)
 

@@ -1,9 +1,10 @@
 """One stage's figures, summed over its attempts as they end."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from millpond.events import FITS, FOR_PLANNER, FOR_SCHEMA, Stage, TaskEnded
+from millpond.records import dataclass
 from millpond.tasks import Cause
 
 _LONGEST_LABEL = 200

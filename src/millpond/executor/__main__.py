@@ -1,6 +1,7 @@
 """The executor's loop: receive a job and its grant, reply with a result or a failure."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -8,7 +9,7 @@ import threading
 from importlib import import_module
 
 from millpond.executor import ceiling
-from millpond.processes import parent_channel, parent_terminal
+from millpond.processes import loaded, parent_channel, parent_terminal
 
 
 def _end_with_parent(pipe: int) -> None:
@@ -17,6 +18,7 @@ def _end_with_parent(pipe: int) -> None:
 
 
 def main() -> None:
+    gc.disable()
     threading.stack_size(256 * 1024)
     threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
     threading.stack_size(0)
@@ -33,6 +35,7 @@ def main() -> None:
     from millpond.executor.run import Executor
 
     channel, executor = parent_channel(), Executor()
+    loaded()
     channel.send(None)
     while True:
         try:

@@ -3,10 +3,11 @@
 import datetime
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import BOOLEAN, UNKNOWN, DataType
 from millpond.plan.expressions import Expression, conjuncts
+from millpond.records import dataclass
 
 #: DuckDB's handle for a string or list; a string of up to 12 bytes lies inside it.
 HANDLE = 16

@@ -1,8 +1,7 @@
 """The operator for a limit whose numbers the plan does not give."""
 
-from dataclasses import dataclass
-
 from millpond.plan.operators import Op
+from millpond.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
 from millpond.datatype import DataType
+from millpond.records import dataclass
 
 # Random, so that no name, field or string of a user's can be the same as one of the planner's names.
 _PREFIX = f"mp_{os.urandom(4).hex()}_"

@@ -1,7 +1,6 @@
 """How much memory each operator takes in DuckDB. `tests/plan/test_estimates.py` holds the factors to measured peaks."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from millpond.plan.columns import HANDLE, VECTOR_ROWS, describe, working_width
 from millpond.plan.expressions import Expression
@@ -23,6 +22,7 @@ from millpond.plan.operators import (
     Window,
 )
 from millpond.plan.shapes import Shape, shape
+from millpond.records import dataclass
 
 # A hash table's row carries its hash and a validity mask, and has about two slots that point to it.
 _HASH_ROW = 32

@@ -1,7 +1,7 @@
 """The operators. All are frozen, and compared by identity. Keys and arguments are plain columns or constants."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -10,6 +10,7 @@ from millpond.plan.columns import Column
 from millpond.plan.expressions import Expression, column, sql
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.ranges import Range
+from millpond.records import dataclass
 from millpond.tasks import FunctionCall, Job
 
 _T = TypeVar("_T")

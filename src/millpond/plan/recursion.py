@@ -1,11 +1,12 @@
 """A recursive query as an operator. Its step is no input, so no rule reaches into that until a round is made of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self, TypeVar
 
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Call, Op, select
+from millpond.records import dataclass
 
 _Part = TypeVar("_Part", bound=Op)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.columns import HANDLE, UNKNOWN_ELEMENTS, Column, describe, selectivity
 from millpond.plan.expressions import conjunction
@@ -25,6 +25,7 @@ from millpond.plan.operators import (
 )
 from millpond.plan.positional_join import PositionalJoin
 from millpond.plan.recursion import Recursion
+from millpond.records import dataclass
 
 _BATCH_BYTES = 2 << 20
 _ROUNDS = 3

@@ -5,8 +5,9 @@ Without a deadline its tasks end first. With one the shards move at once, since 
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from millpond.records import dataclass
 from millpond.scheduler.attempts import Attempts
 from millpond.scheduler.messages import Drained
 from millpond.scheduler.pool import Pool

@@ -1,9 +1,9 @@
 """What the scheduler is told, and the instructions that it returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from millpond.events import Event, Stage
+from millpond.records import dataclass
 from millpond.tasks import Failure, Limits, Result
 from millpond.worker.messages import Inventory, Order, Report
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import statistics
 from collections import deque
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 
 from millpond.events import Stage
+from millpond.records import dataclass
 from millpond.scheduler.messages import Instruction, Send, TaskRequest
 from millpond.tasks import Failure
 from millpond.worker.messages import Order
@@ -33,7 +34,7 @@ class Outbox:
         self.instructions.append(Send(worker.id, order))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reservation:
     cpus: int
     memory: int

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 
+from millpond.records import dataclass
 from millpond.scheduler.admission import gpus_of
 from millpond.scheduler.records import StageRecord, WorkerRecord
 

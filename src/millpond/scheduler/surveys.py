@@ -1,7 +1,8 @@
 """Asking every worker what it holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from millpond.records import dataclass
 from millpond.scheduler.messages import Surveyed
 from millpond.scheduler.pool import GIVE_UP_SECONDS, Pool
 from millpond.scheduler.records import Outbox, WorkerRecord

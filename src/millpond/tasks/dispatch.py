@@ -1,7 +1,8 @@
 """A job on its way to a cluster's node, with what the node must know of the client."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from millpond.records import dataclass
 
 #: In the session's folder: the user's own modules, and what nodes have sent, under the name of each attempt.
 MODULES, INBOX = "modules", "inbox"

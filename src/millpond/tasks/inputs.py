@@ -1,8 +1,10 @@
 """What a job reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
+
+from millpond.records import dataclass
 
 
 class FileStamp(NamedTuple):

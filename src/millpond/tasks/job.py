@@ -1,9 +1,10 @@
 """A job, the session's state that it carries, and what it is given to run with."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from millpond.records import dataclass
 from millpond.tasks.inputs import (
     Code,
     DatasetInput,

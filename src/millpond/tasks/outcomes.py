@@ -1,8 +1,9 @@
 """How an attempt can end."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
+
+from millpond.records import dataclass
 
 Row = tuple[Any, ...]
 

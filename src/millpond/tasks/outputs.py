@@ -1,9 +1,10 @@
 """Where a job's rows go."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from millpond.records import dataclass
 from millpond.tasks.inputs import Code, FunctionCall, Input, ShardInput
 from millpond.tasks.outcomes import Result
 from millpond.tasks.questions import Question

@@ -1,7 +1,6 @@
 """What the planner asks about files that SQL cannot tell it. An executor answers each with a few rows."""
 
-from dataclasses import dataclass
-
+from millpond.records import dataclass
 from millpond.tasks.inputs import CsvColumnsInput, FileStamp
 
 

@@ -7,7 +7,7 @@ import resource
 import shutil
 import signal
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 import psutil
@@ -23,6 +23,7 @@ from millpond.processes import (
     shared_bytes,
     spawn,
 )
+from millpond.records import dataclass
 from millpond.sizes import format_size
 from millpond.storage.intermediate.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant

@@ -1,8 +1,7 @@
 """The memory ladder's arithmetic: how much data may stay in memory, and what each task is granted."""
 
-from dataclasses import dataclass
-
 from millpond.config import EXECUTOR_BYTES, Config
+from millpond.records import dataclass
 
 # Predictions err. Data stays in memory only beside this multiple of what the running tasks are expected to need.
 _NEED_MARGIN = 2

@@ -1,9 +1,10 @@
 """What a worker is told and what it answers. Every message about a task names the attempt."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from millpond.config import Config
+from millpond.records import dataclass
 from millpond.tasks import Failure, Measurements, Result
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")

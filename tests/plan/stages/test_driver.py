@@ -1,12 +1,12 @@
 """The driver alone: which needs it has under way at once, and what a failure does."""
 
 from concurrent.futures import Future
-from dataclasses import dataclass
 
 import pytest
 
 from millpond.plan.split.needs import PlanningNeed, Together
 from millpond.plan.stages.driver import Driver, Wait
+from millpond.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Where an expression stands, which decides what its aggregates and windows become."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.api.expressions.select_builder import SelectBuilder
 from millpond.api.expressions.sql import NOT_CONSTANT, Sql
 from millpond.datatype import DataType
 from millpond.errors import QueryError
+from millpond.records import dataclass
 
 # Longer text is computed once and not repeated, or nesting would double it at each level.
 _REPEATABLE = 200

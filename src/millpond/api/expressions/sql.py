@@ -1,10 +1,11 @@
 """The SQL that a node has become, with what the nodes above need to know of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from millpond.datatype import DataType
+from millpond.records import dataclass
 
 NOT_CONSTANT: Any = object()
 

@@ -1,7 +1,7 @@
 """An expression as data: frozen nodes that can be printed, compared and walked. Nothing here knows a frame."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -9,6 +9,7 @@ from millpond.api.arguments import values
 from millpond.api.expressions.kinds import DOUBLE
 from millpond.datatype import BIGINT, BOOLEAN, INTEGER, VARCHAR, DataType
 from millpond.plan.duck.fragments import Fragment
+from millpond.records import dataclass
 
 T = TypeVar("T")
 #: What a node has one value for: each row, each group, or whatever its inputs have one for.

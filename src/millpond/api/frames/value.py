@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from millpond.api.connection import Connected
@@ -16,6 +15,7 @@ from millpond.engine.session.inspector import SnapshotInspector
 from millpond.errors import QueryError
 from millpond.plan.duck import pivots
 from millpond.plan.stages.writing import RowsSink
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 
 #: A schema, a way to find it that may run a user's function, or None if binding the query will tell.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from millpond.api.connection import Connected
@@ -18,6 +17,7 @@ from millpond.nodes.datasets import ArrowTableDataSet, DataSet, ParquetDataSet
 from millpond.nodes.rearranging import merged, readable, widened, written
 from millpond.nodes.runtime import PartitionInfo
 from millpond.nodes.writer import ParquetOptions
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal_list
 from millpond.tasks import Result
 
@@ -46,7 +46,7 @@ class NodeOutput:
     folders: tuple[NodeFolder, ...] = ()
     #: Set while the frame is a node's work that has not run.
     owed: NodeLimits | None = None
-    parquet: ParquetOptions = ParquetOptions()  # noqa: RUF009
+    parquet: ParquetOptions = ParquetOptions()
 
     @property
     def has_files(self) -> bool:

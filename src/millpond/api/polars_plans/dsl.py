@@ -7,11 +7,12 @@ is `{variant: payload}`, or a bare name where it has no payload.
 import functools
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import msgpack
 import polars as pl
+
+from millpond.records import dataclass
 
 Tree = Any
 # A word, the format's version and a hash of its schema.

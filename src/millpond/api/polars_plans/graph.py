@@ -8,7 +8,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from millpond.api.polars_plans import carriers, kernels
@@ -20,6 +20,7 @@ from millpond.engine.frames.persisted import Persisted
 from millpond.engine.frames.relations import Relation
 from millpond.engine.session.built_ins import Generated
 from millpond.engine.session.engine import Engine
+from millpond.records import dataclass
 from millpond.tasks import FunctionCall
 
 _NAME = re.compile(r"\bc\d+_")

@@ -6,7 +6,6 @@ import pickle
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 from millpond.api.polars_plans import carriers, dsl
 from millpond.api.polars_plans.carriers import Dtype
 from millpond.errors import QueryError
+from millpond.records import dataclass
 from millpond.tasks import Row, TaskPlace
 
 #: For each name that Polars sees: the column that has it in SQL, and its type.

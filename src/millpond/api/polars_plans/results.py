@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import polars as pl
 import pyarrow as pa
@@ -30,6 +30,7 @@ from millpond.executor import conversions
 from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal
 from millpond.plan.stages.writing import Sink
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.storage.publishing.publish import Mode
 from millpond.storage.stores.remote import is_url

@@ -7,7 +7,7 @@ it is translated again with all computing left to Polars, whose value or error i
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import polars as pl
@@ -24,6 +24,7 @@ from millpond.api.polars_plans.version import check_version
 from millpond.api.polars_plans.view import Translating
 from millpond.engine.actions.actions import title_of
 from millpond.errors import OutOfMemoryError, QueryError
+from millpond.records import dataclass
 from millpond.sizes import MiB
 
 log = logging.getLogger("millpond")

@@ -1,7 +1,7 @@
 """What a node of Polars' plan has become: a step, its columns by Polars' names, and the order of its rows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import polars as pl
 
@@ -9,6 +9,7 @@ from millpond.api.polars_plans import dsl, kernels
 from millpond.api.polars_plans.carriers import Dtype
 from millpond.api.polars_plans.graph import ColumnNames, PlanColumn, PlanStep, RowOrderKey, SqlStep, order_by, passed
 from millpond.engine.session.engine import Engine
+from millpond.records import dataclass
 
 
 @dataclass(frozen=True)

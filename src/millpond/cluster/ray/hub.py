@@ -9,7 +9,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn
 
 from ray.exceptions import RayError
@@ -19,6 +19,7 @@ from millpond.cluster.ray.numbering import client_of
 from millpond.cluster.ray.protocol import Hello, Notice, Settings, versions
 from millpond.errors import ConfigError, MillpondError
 from millpond.events import MemorySampled
+from millpond.records import dataclass
 from millpond.scheduler.messages import Alarm, ClientLeft, Drained, Message, Send, Tick
 from millpond.scheduler.state import Scheduler
 from millpond.storage.stores import credentials, remote

@@ -4,7 +4,7 @@ import functools
 import platform
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from xxhash import xxh3_64
 
 from millpond.config import Config
+from millpond.records import dataclass
 from millpond.tasks.dispatch import Home
 
 HUB_NAME = "scheduler"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import glob
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.engine.binding.corrections import BindingCorrections
 from millpond.engine.binding.reading import ConfiguredText, configure_readers, with_causes
@@ -28,6 +28,7 @@ from millpond.plan.sources.files import list_files
 from millpond.plan.sources.ipc import Ipc
 from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.sources.simple import positional
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.storage.paths import stamps, table_formats
 from millpond.storage.stores.remote import is_url, redacted

@@ -1,8 +1,9 @@
 """What failed runs of a query have shown about how its text must be bound."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from millpond.plan.sources.csv.late_values import LateValue
+from millpond.records import dataclass
 
 
 @dataclass

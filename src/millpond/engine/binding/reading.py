@@ -7,7 +7,7 @@ Text that DuckDB reads rightly as it stands is not touched.
 import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.session.tables import MARK
@@ -18,6 +18,7 @@ from millpond.plan.sources.csv.file import CsvFile
 from millpond.plan.sources.csv.hints import why_text
 from millpond.plan.sources.csv.tidying import tidying_options
 from millpond.plan.sources.json.guard import SNIFF_ALL, is_late_json
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal, literal_list
 from millpond.storage.paths import names, table_formats
 from millpond.storage.stores.remote import is_url, redacted

@@ -8,7 +8,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.changes.finding import ACTION, ROW, Action, ChangeQuery, value
 from millpond.engine.changes.indexes import IndexLoad, index_bytes
@@ -30,6 +30,7 @@ from millpond.plan.shapes import shape
 from millpond.plan.sources.simple import CatalogTable
 from millpond.plan.split.goal import MOST_PIECES, Goal
 from millpond.plan.split.planner import with_scan
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal
 from millpond.storage.paths import stamps
 from millpond.tasks import Environment, Failure, Job

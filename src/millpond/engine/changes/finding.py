@@ -7,13 +7,14 @@ and the `value` columns hold all of the row as it will be. Those of a deleted ro
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 from millpond.engine.changes.target import Target
 from millpond.plan.duck.kinds import Change, Clause, Match, OnConflict
 from millpond.plan.duck.syntax import NotUnderstood, table_node
 from millpond.plan.duck.tokens import separated, tokens
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal
 
 # Names that no column of the user's would have.

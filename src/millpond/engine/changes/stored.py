@@ -1,7 +1,6 @@
 """Changes that have been found, and are stored on the workers until they are applied."""
 
 import contextlib
-from dataclasses import dataclass
 
 from millpond.engine.changes.finding import ACTION, ROW, Action, ChangeQuery
 from millpond.engine.frames.persisted import Persisted
@@ -10,6 +9,7 @@ from millpond.engine.query import Query
 from millpond.engine.session.engine import Engine
 from millpond.plan.shapes import shape
 from millpond.plan.stages.writing import RowsSink
+from millpond.records import dataclass
 from millpond.tasks import FileStamp
 
 

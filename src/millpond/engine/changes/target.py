@@ -1,13 +1,14 @@
 """The table that a statement changes, as the catalog describes it."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from millpond.datatype import DataType
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.plan.duck import dialect, syntax
 from millpond.plan.duck.tokens import tokens
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal
 
 _DESCRIPTION = """

@@ -7,13 +7,14 @@ import contextlib
 import pickle
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from millpond.cluster.runtime import Runtime
 from millpond.engine.session.locks import ReadWriteLock
 from millpond.errors import QueryError
 from millpond.events import TaskEnded
+from millpond.records import dataclass
 from millpond.scheduler.messages import TaskRequest
 from millpond.tasks import Failure, Job, Result
 

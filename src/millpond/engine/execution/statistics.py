@@ -1,9 +1,10 @@
 """Totals over the scheduler's events."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from millpond.events import Event, MemorySampled, Stage, StageUpdated, TaskEnded, TaskStarted
+from millpond.records import dataclass
 from millpond.tasks import Cause
 
 # A long-lived session keeps the details of only this many stages.

@@ -5,7 +5,7 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 from millpond.cluster.runtime import Runtime
@@ -13,6 +13,7 @@ from millpond.config import Config
 from millpond.engine.execution.runners import Submission, TaskRunner
 from millpond.errors import CancelledError, DiskBudgetError, MillpondError, OutOfMemoryError, QueryError
 from millpond.events import Stage, TaskEnded
+from millpond.records import dataclass
 from millpond.scheduler.messages import TaskRequest
 from millpond.sizes import MiB, format_size
 from millpond.storage.stores import remote

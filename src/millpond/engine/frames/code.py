@@ -13,7 +13,6 @@ import shutil
 import sys
 import types
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,6 +23,7 @@ from millpond.engine.jobs.fingerprint import is_cached
 from millpond.engine.session.engine import Engine
 from millpond.errors import QueryError
 from millpond.modules import cached, own_modules
+from millpond.records import dataclass
 from millpond.tasks import Code
 from millpond.tasks.dispatch import MODULES
 

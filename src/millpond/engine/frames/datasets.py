@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -16,6 +15,7 @@ from millpond.plan.columns import UNKNOWN_LENGTH, fixed_width
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Scan
 from millpond.plan.sources.dataset import ArrowDataset, DatasetFragment
+from millpond.records import dataclass
 from millpond.storage.formats.datasets import DatasetHead
 from millpond.storage.paths.stamps import stamp
 

@@ -4,7 +4,7 @@ import errno
 import logging
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -17,6 +17,7 @@ from millpond.executor.arrow_values import for_duckdb, losses_in_duckdb
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Scan
 from millpond.plan.sources.ipc import Ipc
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.storage.paths.stamps import stamp
 

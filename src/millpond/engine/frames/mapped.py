@@ -1,7 +1,7 @@
 """A Python function over a frame's rows, and finding out what it returns."""
 
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.datatype import DataType
 from millpond.engine.actions.actions import title_of
@@ -18,6 +18,7 @@ from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.operators import Apply, Op, Project
 from millpond.plan.split.goal import Goal
 from millpond.plan.stages.writing import Sink
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import FunctionCall, Job, Sample, SampledColumn, ToSample
 

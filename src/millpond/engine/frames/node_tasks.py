@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.actions.actions import titled
 from millpond.engine.execution.runners import is_replayed
@@ -20,6 +20,7 @@ from millpond.events import Stage
 from millpond.plan.operators import ROW_WISE, Scan, Union
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import QueryInputs
+from millpond.records import dataclass
 from millpond.tasks import Cause, Failure, FileStamp, Result, Stream, ToTask
 
 _SHRINK = 8

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import INTEGER, SHORT_INTEGERS, DataType
 from millpond.engine.frames.resolver import Resolver, Rows, Table
@@ -16,6 +16,7 @@ from millpond.plan.sources.ranges import Range
 from millpond.plan.sources.stored import Stored
 from millpond.plan.split.needs import Buckets
 from millpond.plan.split.planner import stored_source, with_scan
+from millpond.records import dataclass
 from millpond.sqltext import literal
 
 #: A bucket's number is stored in two bytes.

@@ -5,7 +5,7 @@ import contextvars
 import threading
 import weakref
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.actions.actions import Title
 from millpond.engine.execution.tasks import Execution, NodeLimits
@@ -19,6 +19,7 @@ from millpond.errors import CancelledError, QueryError
 from millpond.plan.expressions import fresh
 from millpond.plan.operators import Op, Scan
 from millpond.plan.split.planner import stored_source
+from millpond.records import dataclass
 from millpond.tasks import FileStamp
 
 

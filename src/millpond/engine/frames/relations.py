@@ -3,11 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 from millpond.engine.actions.calls import UserCall, user_call
 from millpond.plan.duck.tokens import tokens
+from millpond.records import dataclass
 from millpond.tasks import Parameters
 
 #: Each column's name and type.

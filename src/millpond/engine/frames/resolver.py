@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import DataType
 from millpond.engine.binding.analysis import Analyser, Analysis
@@ -24,6 +24,7 @@ from millpond.plan.split.needs import BindTypes, Buckets, StoreRows
 from millpond.plan.split.planner import stored_source
 from millpond.plan.stages.backend import Backend
 from millpond.plan.stages.writing import Sink, Write
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 
 # More partitions than this are not worked on in one task.

@@ -8,11 +8,11 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xxhash import xxh3_128_hexdigest
 
 from millpond.engine.output.publications import Provenance
+from millpond.records import dataclass
 from millpond.storage.jobs.journal import Journal
 
 

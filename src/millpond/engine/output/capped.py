@@ -1,11 +1,12 @@
 """Files with a limit on their rows. DuckDB ends a file only between batches, so each is written as a partition."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from millpond.engine.output.sinks import FileSink
 from millpond.plan.operators import Op
 from millpond.plan.split.goal import Goal
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import Bands, Job
 from millpond.tasks.outputs import ToCappedFiles, ToFiles

@@ -7,9 +7,9 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from millpond.records import dataclass
 from millpond.storage.jobs.journal import Journal, Record
 from millpond.storage.publishing.commit import Commit, Finished
 from millpond.storage.publishing.publish import Mode, Signature, Staging, resolved, signatures

@@ -3,7 +3,7 @@
 import os
 from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.changes.indexes import IndexLoad
 from millpond.engine.output.drafts import by_draft
@@ -14,6 +14,7 @@ from millpond.plan.operators import ROW_WISE, Op, Project, Scan, Sort, SortKey
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.stages.writing import Sink
+from millpond.records import dataclass
 from millpond.sizes import MiB, format_size
 from millpond.sqltext import identifier, literal
 from millpond.tasks import Bands, Environment, Failure, Job, Result, ToArrow, ToFiles, ToRows

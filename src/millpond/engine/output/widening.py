@@ -4,9 +4,9 @@ DuckDB reads them as the common type of the two, whether or not that holds them 
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 
 from millpond.datatype import FLOAT_DIGITS, MOST_DECIMAL_DIGITS, NULL, SHORT_INTEGERS, DataType
+from millpond.records import dataclass
 
 Columns = Mapping[str, DataType]
 #: Tells whether old and new values, of which at most one is nested, go together.

@@ -8,12 +8,12 @@ given the built-in's full name. A built-in macro is no safe call even so, since 
 import os
 import re
 from collections.abc import Set
-from dataclasses import dataclass
 
 import duckdb
 
 from millpond.engine.frames.relations import Shadowed, Step
 from millpond.plan.duck.query_text import with_built_in_calls
+from millpond.records import dataclass
 
 _OPEN, _CLOSE = "/*<*/", "/*>*/"
 _STAND_IN = f"user_{os.urandom(8).hex()}_"

@@ -1,11 +1,12 @@
 """A session's catalog and settings at one moment. One run of a query takes a snapshot, and uses no other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.plan.calls import python_calls
 from millpond.plan.duck import dialect
 from millpond.plan.operators import Op
+from millpond.records import dataclass
 from millpond.tasks import Environment
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.binding.text_jobs import text_job
 from millpond.engine.changes import stored
@@ -26,6 +26,7 @@ from millpond.plan.duck.statements import parameter_names
 from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.duck.tokens import tokens
 from millpond.plan.shapes import shape
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import Output, Parameters, Result, ToRows, ToTypes
 

@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from millpond.engine.actions.calls import UserCall, user_call
 from millpond.engine.binding.text_jobs import text_job
@@ -13,6 +12,7 @@ from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.statements.transactions import Transactions
 from millpond.errors import QueryError
 from millpond.plan.duck.mentions import Mentions
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import Parameters
 

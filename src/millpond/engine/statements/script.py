@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.actions.actions import titled
 from millpond.engine.output.writing import copy
@@ -31,6 +31,7 @@ from millpond.plan.duck.kinds import (
     text_of,
 )
 from millpond.plan.duck.statements import read_script
+from millpond.records import dataclass
 from millpond.storage.intermediate.scratch import trim_database
 from millpond.storage.stores.secrets import without_secrets
 from millpond.tasks import Parameters
@@ -90,8 +91,8 @@ class Scripts:
 
     def define_views(self, find: Callable[[SnapshotInspector], Mapping[str, str]], script: str) -> None:
         """`find` gives the query of each view that the script may use."""
-        check_script(script, self._engine.runtime.config.memory_limit)
         with self._engine.actions.doing(titled(script)):
+            self._statements(script)  # first, so that the parser starts while the executor does
             definitions.define_views(self._engine, find(SnapshotInspector(self._engine)), script)
 
     def _statements(self, script: str) -> list[tuple[Statement, set[str]]]:

@@ -6,7 +6,7 @@ whole, and written again.
 
 import contextlib
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.binding.reading import table_alias
 from millpond.engine.binding.text_jobs import text_job
@@ -34,6 +34,7 @@ from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.duck.tokens import tokens
 from millpond.plan.sources.tables.view import ROW_ID, TableRows
 from millpond.plan.stages.writing import RowsSink
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.storage.tables.model import ROW_BITS, TableVersion
 from millpond.tasks import ToRows

@@ -3,12 +3,13 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.engine.session.engine import Engine
 from millpond.engine.session.inspector import SnapshotInspector
 from millpond.errors import MillpondError, QueryError
 from millpond.plan.duck.kinds import Transaction
+from millpond.records import dataclass
 from millpond.sqltext import literal
 from millpond.storage.stand_ins import StandIn
 from millpond.tasks import Database

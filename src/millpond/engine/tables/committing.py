@@ -4,7 +4,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.frames.relations import Relation
 from millpond.engine.jobs.commits import CommitTicket
@@ -16,6 +16,7 @@ from millpond.engine.tables.staging import StagedFiles
 from millpond.errors import QueryError
 from millpond.plan.operators import Opaque, Scan
 from millpond.plan.sources.tables.files import NoFiles, TableFiles
+from millpond.records import dataclass
 from millpond.storage.paths.stamps import IMMUTABLE
 from millpond.storage.stores.remote import reaching
 from millpond.storage.tables.model import DataFile, TableDefinition, TableVersion

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,6 +11,7 @@ from millpond.engine.session.inspector import SnapshotInspector
 from millpond.engine.session.tables import MARK
 from millpond.errors import QueryError
 from millpond.plan.sources.tables.view import TableRows
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.storage.paths.names import without_file_scheme
 from millpond.storage.stores.extras import missing

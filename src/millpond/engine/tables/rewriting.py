@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.engine.changes.finding import ACTION, ROW, Action, value
 from millpond.engine.frames.partitions import Shuffled
@@ -18,6 +18,7 @@ from millpond.plan.sources.tables.fields import listed
 from millpond.plan.sources.tables.files import TableFiles
 from millpond.plan.sources.tables.view import ROW_ID, TableRows
 from millpond.plan.split.goal import MOST_PIECES
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.storage.tables.model import ROW_BITS, TableVersion
 

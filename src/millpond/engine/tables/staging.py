@@ -5,7 +5,6 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -19,6 +18,7 @@ from millpond.engine.tables.conforming import for_files, partition_column, store
 from millpond.errors import MillpondError
 from millpond.plan.duck.reader import Plan
 from millpond.plan.operators import Op
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import literal
 from millpond.storage.publishing import commit

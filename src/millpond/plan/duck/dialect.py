@@ -1,6 +1,6 @@
 """The settings that make DuckDB's exported plan readable, and its built-in functions by kind."""
 
-from dataclasses import dataclass
+from millpond.records import dataclass
 
 #: These bake file statistics into the plan, or emit shapes that hide what can be split, or cannot be exported.
 PLANNING = {

@@ -4,7 +4,6 @@ Only what the parser accepted is printed again, so a piece cannot reach into the
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +12,7 @@ from millpond.plan.duck.dialect import BUILT_IN
 from millpond.plan.duck.expressions import rewrite
 from millpond.plan.duck.syntax import Node, NotUnderstood
 from millpond.plan.duck.tokens import tokens
+from millpond.records import dataclass
 
 #: With the built-in macros that hide one.
 AGGREGATES = BUILT_IN.aggregates | {

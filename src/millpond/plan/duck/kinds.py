@@ -4,8 +4,10 @@ They come in five families: query, setting, definition, write and transaction. `
 type, once. After that its text is only handed to DuckDB, and its label only shown.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
+
+from millpond.records import dataclass
 
 #: Where TEMP objects go. A session's whole database is temporary, and DuckDB's own would die with one executor.
 TEMPORARY_SCHEMA = "memory.main"

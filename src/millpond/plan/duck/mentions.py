@@ -1,10 +1,10 @@
 """What a text refers to, as far as its tokens tell. That is enough where naming too much only costs a little."""
 
 import itertools
-from dataclasses import dataclass
 
 from millpond.plan.duck.reads import table_names
 from millpond.plan.duck.tokens import tokens
+from millpond.records import dataclass
 
 SEQUENCE_CALLS = {"nextval", "setval"}
 _LISTS_CATALOG = {"show", "information_schema", "export"}
@@ -40,7 +40,8 @@ class Mentions:
     def may_use(self, table: str) -> bool:
         """A name in a string may be a table's too, and what lists the catalog uses every one."""
         name = table.lower()
-        return any(name in word or word in _LISTS_CATALOG or "duckdb_" in word for word in self.names | self.strings)
+        lists = any(word in _LISTS_CATALOG or "duckdb_" in word for word in self.names | self.strings)
+        return lists or name in self.names or any(name in word for word in self.strings)
 
     @property
     def advances_sequence(self) -> bool:

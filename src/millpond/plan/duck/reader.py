@@ -7,7 +7,6 @@ inputs are still read and can still be split.
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from millpond.plan.duck import syntax
@@ -23,6 +22,7 @@ from millpond.plan.operators import Aggregate, Lateral, Op, Opaque, Project, Sca
 from millpond.plan.prune import prune
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.simple import CatalogTable, positional
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 
 #: An operator with its output columns in order; one column may stand there twice.

@@ -3,9 +3,10 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.plan.duck.tokens import DESCRIBES, QUERY_STARTS, Token, closing, name_end, separated
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal, literal_list
 
 #: The kind of file that each of DuckDB's readers takes.

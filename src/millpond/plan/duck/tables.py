@@ -1,7 +1,6 @@
 """Reading the leaves of an exported plan: table functions and lists of values."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from millpond.plan.duck.dialect import FunctionKinds
 from millpond.plan.duck.expressions import arguments, to_expr
@@ -13,6 +12,7 @@ from millpond.plan.sources.base import Inspector, Source, TableCall
 from millpond.plan.sources.csv.dialect import TYPE_OPTIONS
 from millpond.plan.sources.registry import TABLE_FUNCTIONS, Registry
 from millpond.plan.sources.simple import ReadOnce
+from millpond.records import dataclass
 from millpond.tasks import FileStamp
 
 

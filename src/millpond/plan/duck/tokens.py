@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import duckdb
+
+from millpond.records import dataclass
 
 QUERY_STARTS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
 DESCRIBES = {"describe", "desc", "show", "summarize"}

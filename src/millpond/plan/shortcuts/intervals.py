@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import FLOAT_DIGITS, SHORT_INTEGERS, DataType
 from millpond.plan.expressions import Expression, fresh, sql
@@ -12,6 +12,7 @@ from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
+from millpond.records import dataclass
 
 # Infinities and NaN lie here, so that arithmetic on positions stays finite.
 _FAR = "1e280::DOUBLE"

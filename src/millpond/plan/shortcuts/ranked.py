@@ -1,9 +1,8 @@
 """Recognising a filter that keeps only the first places of a ranking window."""
 
-from dataclasses import dataclass
-
 from millpond.plan.expressions import Expression, conjuncts
 from millpond.plan.operators import Filter, Op, Window
+from millpond.records import dataclass
 
 # Each group keeps a heap of this many, which stops being cheaper than sorting it.
 _MOST_PLACES = 100

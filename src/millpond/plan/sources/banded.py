@@ -1,13 +1,13 @@
 """Wide rows that were stored in bands: each band has some of the columns, and all rows in the same order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column
 from millpond.plan.sources.base import QueryInputs, Source, even_ranges, sample_ranges, stand_in
 from millpond.plan.sources.stored import POSITION, Stored
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.tasks import BandsInput
 

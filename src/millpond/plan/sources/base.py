@@ -3,12 +3,13 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Protocol
 
 from millpond.datatype import DataType
 from millpond.plan.columns import VECTOR_ROWS, Column, of_type
 from millpond.plan.expressions import Expression, fresh
+from millpond.records import dataclass
 from millpond.tasks import FileStamp, Input, Output, Row
 
 

@@ -1,13 +1,14 @@
 """A dataset of pyarrow's, whose fragments executors read with pyarrow."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column, fixed_width, of_type, text_width
 from millpond.plan.sources.base import Comparison, QueryInputs, Source, balanced_ranges, select_list, stand_in
+from millpond.records import dataclass
 from millpond.tasks import DatasetInput, FileStamp
 
 

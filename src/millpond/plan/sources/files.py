@@ -3,13 +3,13 @@
 import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from millpond.datatype import BIGINT, VARCHAR, DataType
 from millpond.errors import QueryError
 from millpond.plan.sources.base import Inspector
 from millpond.plan.sources.simple import positional
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal_list, literal_struct
 from millpond.storage.paths.names import base_name
 from millpond.storage.stores.remote import redacted

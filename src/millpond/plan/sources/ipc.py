@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import DataType
@@ -10,6 +10,7 @@ from millpond.plan.columns import Column, fixed_width, of_type, text_width
 from millpond.plan.sources import placeholder
 from millpond.plan.sources.base import Inspector, QueryInputs, Source, balanced_ranges
 from millpond.plan.sources.simple import aliased, by_position
+from millpond.records import dataclass
 from millpond.storage.paths.names import base_name
 from millpond.storage.stores.remote import redacted
 from millpond.tasks import FileStamp, IpcInput

@@ -5,12 +5,12 @@ size, and the plan reader knows the view by the tag in its last column.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column
 from millpond.plan.sources.base import QueryInputs, Source, select_list
 from millpond.plan.sources.simple import by_position, positional
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal
 
 TAG = "millpond source: "

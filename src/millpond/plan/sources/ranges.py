@@ -3,12 +3,13 @@
 import bisect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import BIGINT, DataType
 from millpond.plan.columns import Column
 from millpond.plan.sources.base import Comparison, QueryInputs, Source, TableCall, even_ranges, sample_ranges
 from millpond.plan.sources.simple import aliased, by_position
+from millpond.records import dataclass
 
 # Leaving out fewer rows saves less time than it takes to write the query anew.
 _FEWEST_SKIPPED = 10_000_000

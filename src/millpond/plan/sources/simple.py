@@ -1,12 +1,13 @@
 """Sources that need no files: database tables, and whatever can only be read whole."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import BIGINT, UNKNOWN, VARCHAR, DataType
 from millpond.plan.columns import Column, fixed_width, of_type, text_width
 from millpond.plan.expressions import Expression
 from millpond.plan.sources.base import Inspector, QueryInputs, Source, even_ranges, sample_ranges, select_list
+from millpond.records import dataclass
 from millpond.tasks import ToTypes
 
 _MEASURED_LISTS = 32

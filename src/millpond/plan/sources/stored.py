@@ -1,7 +1,7 @@
 """The output of a finished stage, whose sizes are measured."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import BIGINT, DataType
@@ -9,6 +9,7 @@ from millpond.plan import wire
 from millpond.plan.columns import Column, fixed_width, text_width
 from millpond.plan.expressions import fresh
 from millpond.plan.sources.base import QueryInputs, Source, even_ranges, sample_ranges, select_list, stand_in
+from millpond.records import dataclass
 from millpond.tasks import Segment, ShardInput
 
 #: The virtual column that numbers a stored source's rows, uniquely and in their stored order within each bucket.

@@ -1,13 +1,14 @@
 """What a piece must fit into, and whether it does."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.cost import shuffle_seconds, spill_seconds
 from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Op, Scan
 from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
+from millpond.records import dataclass
 
 # Where the need is only a guess it is mostly too high, so this many budgets of spill are risked whatever they cost.
 _SPILL_TOLERANCE = 4

@@ -5,12 +5,12 @@ meet it, or answer from estimates.
 """
 
 from collections.abc import Awaitable, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from millpond.datatype import DataType
 from millpond.plan.operators import Op, Scan
 from millpond.plan.split.goal import Goal
+from millpond.records import dataclass
 from millpond.tasks import Row
 
 _T = TypeVar("_T")

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from millpond.datatype import DataType
@@ -18,6 +18,7 @@ from millpond.plan.sources.base import QueryInputs
 from millpond.plan.sources.stored import POSITION, Stored
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.needs import BindTypes, Buckets, FetchRows, StoreRows, Together
+from millpond.records import dataclass
 from millpond.tasks import Row
 
 #: Is told the name of each rule that has applied, the plan that it was given, and the plans that it gave.

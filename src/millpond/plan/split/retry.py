@@ -1,7 +1,7 @@
 """What to try next with a piece that has run out of memory, and when to give up."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.cost import input_bytes
 from millpond.plan.memory import needs, plan_need
@@ -10,6 +10,7 @@ from millpond.plan.positional_join import PositionalJoin
 from millpond.plan.recursion import Recursion
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
+from millpond.records import dataclass
 from millpond.sizes import size_or_none
 from millpond.tasks import Failure
 

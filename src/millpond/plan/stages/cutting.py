@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.operators import Op, Scan
 from millpond.plan.prune import prune
@@ -18,6 +18,7 @@ from millpond.plan.split.run_first import with_unknowns_run
 from millpond.plan.split.scans import sliced, with_readable_scans
 from millpond.plan.stages.hygiene import is_exposed, with_user_text_apart
 from millpond.plan.stages.writing import ShardSink, Sink, Write, bare_scan
+from millpond.records import dataclass
 
 # Into how many pieces a large scan is cut, again and again, so that a consumer gets its first rows early.
 STREAM_FANOUT = 16

@@ -6,11 +6,11 @@ All of it happens on the caller's thread. What runs side by side is the tasks th
 import itertools
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from millpond.plan.split.needs import PlanningNeed, Together
+from millpond.records import dataclass
 
 _T = TypeVar("_T")
 _Steps = Generator[PlanningNeed[Any], Any, Any]

@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.events import FOR_PLANNER
 from millpond.plan.duck.reader import Plan
@@ -12,6 +12,7 @@ from millpond.plan.shapes import shape
 from millpond.plan.sources.banded import Banded
 from millpond.plan.sources.base import QueryInputs
 from millpond.plan.split.goal import Goal
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import Bands, Failure, Job, Result, Stream, ToRows, ToShard
 

@@ -6,10 +6,11 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import BinaryIO
 
 from millpond.errors import QueryError
+from millpond.records import dataclass
 from millpond.sizes import MiB, equal_shares
 from millpond.storage.formats.csv_lines import unpacked
 from millpond.storage.stores.fetching import open_input

@@ -5,11 +5,11 @@ import json
 import re
 import time
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from millpond.errors import ConfigError, DiskBudgetError, MillpondError
+from millpond.records import dataclass
 from millpond.storage.jobs.folders import JobFolder, Overtaken, job_folder_at
 
 VERSION = 1

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import BinaryIO
 
+from millpond.records import dataclass
 from millpond.storage.parquet import thrift
 from millpond.storage.parquet.thrift import I64, Value, integer
 

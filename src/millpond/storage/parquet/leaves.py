@@ -5,12 +5,12 @@ plain structs and lists that have the levels of its real path, so what pyarrow w
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.storage.parquet import thrift
 from millpond.storage.parquet.format import (

@@ -7,11 +7,11 @@ mapped file count against no limit.
 import mmap
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import cramjam
 
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.storage.parquet import thrift
 from millpond.storage.parquet.format import MAGIC, Codec, DataPageV2, PageHeader

@@ -10,10 +10,11 @@ import os
 import shutil
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import pyarrow as pa
 
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.storage.parquet import thrift
 from millpond.storage.parquet.format import (

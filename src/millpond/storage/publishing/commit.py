@@ -9,9 +9,9 @@ import itertools
 import os
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from millpond.errors import QueryError
+from millpond.records import dataclass
 from millpond.storage.publishing.publish import PART, STAGING, Mode, Signature, already_exists, replaced, warn_of_kept
 from millpond.storage.publishing.settling import BEGUN, LOCK, SUCCESS, PublicationPlan, Turn, abandon
 from millpond.storage.stores import remote, transfer

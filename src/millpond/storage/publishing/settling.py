@@ -15,9 +15,10 @@ import json
 import logging
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from millpond.errors import MillpondError, QueryError
+from millpond.records import dataclass
 from millpond.storage.publishing.lease import Lease, TakenOver
 from millpond.storage.publishing.publish import STAGING
 from millpond.storage.stores import remote, transfer

@@ -4,11 +4,12 @@ A value in them is text that DuckDB casts to the column's type, as `values.py` w
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from millpond.datatype import DataType
+from millpond.records import dataclass
 from millpond.storage.stores.remote import redacted
 from millpond.tasks import FileStamp
 

@@ -1,9 +1,9 @@
 """What an executor is asked to do with a table's library. Each reply is one row with one value."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 from millpond.datatype import DataType
+from millpond.records import dataclass
 from millpond.storage.tables.model import ColumnBound, NewFile, TableAddress, TableDefinition
 from millpond.tasks.questions import TableRequest
 

@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from millpond.api.arguments import names, values
@@ -17,6 +16,7 @@ from millpond.api.expressions.select_builder import SelectBuilder, select_list
 from millpond.api.expressions.sql import Sql
 from millpond.datatype import DataType
 from millpond.errors import QueryError
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 
 _KINDS = {how: how.upper() for how in ("inner", "left", "right", "full", "semi", "anti", "cross")} | {"outer": "FULL"}

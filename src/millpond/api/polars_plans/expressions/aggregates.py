@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -14,6 +14,7 @@ from millpond.api.polars_plans.expressions import trees
 from millpond.api.polars_plans.expressions.scalars import NoSql, constant, is_float, is_number, is_plain, need
 from millpond.api.polars_plans.expressions.scope import Evaluating
 from millpond.api.polars_plans.graph import PlanColumn, RowOrderKey, order_by
+from millpond.records import dataclass
 from millpond.sqltext import literal
 
 _SPREADS = {("Std", 0): "stddev_pop", ("Std", 1): "stddev_samp", ("Var", 0): "var_pop", ("Var", 1): "var_samp"}

@@ -1,12 +1,12 @@
 """What DuckDB's sniffer says of a CSV file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from millpond.plan.sources.base import Inspector
 from millpond.plan.sources.files import path_list, reader_call
 from millpond.plan.sources.text.format import SET_OPTIONS
+from millpond.records import dataclass
 from millpond.sqltext import literal
 from millpond.tasks import FileStamp
 

@@ -5,13 +5,13 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from millpond.errors import OutOfMemoryError, QueryError
 from millpond.plan.sources.csv.dialect import TYPE_OPTIONS, Dialect
 from millpond.plan.sources.csv.file import CsvFile
 from millpond.plan.sources.csv.late_values import MISSING
 from millpond.plan.sources.text.notations import GROUPED, number_option, time_option
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal, literal_list
 from millpond.tasks import FileStamp
 

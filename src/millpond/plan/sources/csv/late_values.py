@@ -6,8 +6,8 @@ checks each value; one that does not fit stops the query with an error that says
 
 import json
 import re
-from dataclasses import dataclass
 
+from millpond.records import dataclass
 from millpond.sqltext import literal, literal_list
 
 _MARKER = "late CSV value: "

@@ -4,7 +4,7 @@ DuckDB's reader maps 32 kB for each column of a file, however few of them are re
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column, fixed_width, of_type, text_width
@@ -13,6 +13,7 @@ from millpond.plan.sources.csv.dialect import TYPE_OPTIONS
 from millpond.plan.sources.csv.file import DELIMITER_OPTIONS
 from millpond.plan.sources.csv.wide import FEWEST_COLUMNS, FOR_VALUES, evaluated
 from millpond.plan.sources.files import VIRTUAL, FileSet, reader_call
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import literal, literal_list, literal_struct
 from millpond.storage.paths.names import compression_of

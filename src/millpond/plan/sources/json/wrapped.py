@@ -4,7 +4,7 @@ DuckDB would parse all of it at once, even to learn its types. So those are snif
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from millpond.datatype import DataType
@@ -13,6 +13,7 @@ from millpond.plan.columns import HANDLE, Column, fixed_width, of_type
 from millpond.plan.sources.base import Inspector, QueryInputs, Source
 from millpond.plan.sources.files import VIRTUAL, FileSet, reader_call
 from millpond.plan.sources.simple import aliased
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import literal, literal_struct
 from millpond.storage.stores.remote import is_url

@@ -4,7 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import VARCHAR, DataType
@@ -13,6 +13,7 @@ from millpond.plan.columns import HANDLE, Column, as_number, fixed_width, of_typ
 from millpond.plan.sources.base import Chunk
 from millpond.plan.sources.files import FileSet, path_list, spread
 from millpond.plan.sources.parquet.schemas import Alike, changed_value, is_declared, missing_column
+from millpond.records import dataclass
 from millpond.sqltext import literal
 
 # Footers of this many files stand for all of them.

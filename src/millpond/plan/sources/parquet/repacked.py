@@ -6,13 +6,13 @@ the same types and values as the original. Only what comes from the original's p
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column
 from millpond.plan.sources.base import QueryInputs, Source, balanced_ranges, select_list
 from millpond.plan.sources.files import path_list, reader_call
 from millpond.plan.sources.parquet.footers import ParquetFiles
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import identifier, literal
 from millpond.tasks import RepackedInput

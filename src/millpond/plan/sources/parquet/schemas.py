@@ -8,12 +8,13 @@ as in a view that is older than the odd file, or where no type is wide enough, r
 import functools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import VARCHAR, DataType
 from millpond.errors import OutOfMemoryError, QueryError
 from millpond.plan.sources.files import FileSet, check_width, path_list, reader_call
 from millpond.plan.sources.widening import beside, fits, widened, with_leaves
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal
 from millpond.storage.stores.remote import redacted
 from millpond.tasks.questions import Found, ParquetSchemas

@@ -6,7 +6,7 @@ skips the rest unread. So each task gets the same schema as the whole scan would
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import DataType
@@ -25,6 +25,7 @@ from millpond.plan.sources.files import VIRTUAL
 from millpond.plan.sources.parquet.footers import ParquetFiles
 from millpond.plan.sources.parquet.repacked import repacked
 from millpond.plan.sources.simple import aliased
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal, literal_list
 from millpond.tasks import FileStamp
 

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import BIGINT, VARCHAR, DataType
@@ -15,6 +15,7 @@ from millpond.plan.sources.parquet.source import Parquet
 from millpond.plan.sources.simple import by_position, positional
 from millpond.plan.sources.tables.fields import FileLayout, for_each_file, listed, rebuilt, schema_option, with_zone
 from millpond.plan.sources.tables.view import TableRows
+from millpond.records import dataclass
 from millpond.storage.paths.names import base_name
 from millpond.storage.paths.stamps import IMMUTABLE
 from millpond.storage.tables.model import IDENTITY, ROW_BITS, DataFile

@@ -5,7 +5,7 @@ While a query is planned, a placeholder stands for the files and gathers the fil
 
 import glob
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from millpond.datatype import BIGINT, VARCHAR, DataType
 from millpond.plan.columns import of_type
@@ -13,6 +13,7 @@ from millpond.plan.sources.base import Comparison, Source
 from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.sources.simple import positional
 from millpond.plan.sources.tables.fields import FileLayout, for_each_file, schema_option
+from millpond.records import dataclass
 from millpond.sqltext import identifier, literal, literal_list
 from millpond.storage.tables.model import EqualityDeletes, TableField, TableVersion
 

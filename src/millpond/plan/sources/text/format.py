@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from millpond.plan.sources.files import FileSet
+from millpond.records import dataclass
 from millpond.sqltext import identifier
 from millpond.tasks import FileStamp
 from millpond.tasks.questions import RecordStarts

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from millpond.datatype import DataType
@@ -14,6 +14,7 @@ from millpond.plan.sources.files import VIRTUAL, FileSet
 from millpond.plan.sources.json.format import JsonFormat
 from millpond.plan.sources.simple import aliased
 from millpond.plan.sources.text.format import TextFormat
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import literal
 from millpond.storage.paths.names import compression_of

@@ -4,13 +4,14 @@ Before: avg(x), count(*) by k. After: finalize(combine(state)), sum(n) by k, ove
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import DataType
 from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.functions import COUNTS, MERGED_BY
 from millpond.plan.operators import Aggregate, Call, Frame, Op, Project, SortKey, Window, call, extend, select
 from millpond.plan.split.planner import Planner
+from millpond.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ DuckDB's own function, given only the one or two values that matter, interpolate
 
 import math
 import sys
-from dataclasses import dataclass
 
 from millpond.datatype import DataType
 from millpond.plan.expressions import Expression, fresh, sql
@@ -13,6 +12,7 @@ from millpond.plan.operators import Aggregate, Call, Op, Project, extend, one_ro
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
+from millpond.records import dataclass
 
 
 def can_narrow(function: str, value_type: DataType) -> bool:

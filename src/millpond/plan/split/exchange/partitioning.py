@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.expressions import fresh, sql
 from millpond.plan.operators import Op, Scan, extend, select, where
@@ -13,6 +13,7 @@ from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
 from millpond.plan.split.late_columns import layers, narrowest, replaced
 from millpond.plan.split.needs import Buckets
 from millpond.plan.split.planner import Planner, stored_source
+from millpond.records import dataclass
 
 #: A shuffle makes more buckets than pieces, so that pieces can be put together from their real sizes.
 BUCKETS_PER_PIECE = 3

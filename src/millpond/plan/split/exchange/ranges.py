@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from millpond.plan.expressions import column, fresh, sql
 from millpond.plan.operators import Aggregate, Call, Op, Project, Scan, SortKey, sort_key, union
@@ -12,6 +11,7 @@ from millpond.plan.split.exchange.partitioning import ByRange, Side, bucket_coun
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.needs import Together
 from millpond.plan.split.planner import Planner, over_samples
+from millpond.records import dataclass
 from millpond.sizes import MiB
 from millpond.sqltext import literal
 

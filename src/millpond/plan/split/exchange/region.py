@@ -5,10 +5,10 @@ through; where it stops, an input is cut.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from millpond.plan.memory import own_need
 from millpond.plan.operators import Aggregate, Filter, Join, Lateral, Op, Project, Unnest, Window
+from millpond.records import dataclass
 
 Keys = tuple[str, ...]
 

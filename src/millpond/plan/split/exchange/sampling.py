@@ -1,12 +1,11 @@
 """What a sample says about a key: how many rows share a value, and which values are hot."""
 
-from dataclasses import dataclass
-
 from millpond.plan.expressions import column, fresh, sql
 from millpond.plan.operators import Aggregate, Call, Op, Project, call, extend, union
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner, over_samples
+from millpond.records import dataclass
 from millpond.tasks import Row
 
 _BLOCKS = 16

@@ -1,7 +1,7 @@
 """Rows that stay in the buckets of one hash for as long as a recursion runs, and that its rounds add to or replace."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import DataType
 from millpond.plan.operators import Op, Scan
@@ -10,6 +10,7 @@ from millpond.plan.sources.stored import Stored
 from millpond.plan.split.exchange.partitioning import ByHash, Side
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner, stored_source
+from millpond.records import dataclass
 
 # Each layer is at least one file, which every reader must open.
 _MOST_LAYERS = 16

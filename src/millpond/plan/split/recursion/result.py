@@ -4,7 +4,7 @@ Only the buckets that a round has rows in are read or written.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.expressions import column, fresh
 from millpond.plan.functions import ORDER_FREE
@@ -27,6 +27,7 @@ from millpond.plan.split.joins.orientation import oriented
 from millpond.plan.split.planner import Planner, with_position
 from millpond.plan.split.recursion.partitioned import Partitioned
 from millpond.plan.split.recursion.step import piece_count
+from millpond.records import dataclass
 
 _ENDS = {"first": "arg_min_null", "last": "arg_max_null"}
 #: Aggregates whose result stands for all the values that went into it.

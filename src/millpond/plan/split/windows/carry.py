@@ -5,7 +5,7 @@ plus the sum of the earlier ranges' totals. What has no such sum, like stddev, c
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import DataType
 from millpond.plan.expressions import Expression, column, fresh, sql
@@ -18,6 +18,7 @@ from millpond.plan.split.goal import Goal
 from millpond.plan.split.needs import Together
 from millpond.plan.split.planner import Planner
 from millpond.plan.split.windows.stretch import RANKS, Stretch, stretches, windows
+from millpond.records import dataclass
 
 # How a range's own running value `{0}` takes in the carried one `{1}`; either is NULL if it has seen no value.
 COMBINED = {

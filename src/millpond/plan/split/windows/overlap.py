@@ -6,7 +6,7 @@ with that borrowed row then dropped.
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.datatype import FLOAT_DIGITS, DataType
 from millpond.plan.expressions import column, fresh, sql
@@ -36,6 +36,7 @@ from millpond.plan.split.aggregates.partial import TwoPhases
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
 from millpond.plan.split.windows.stretch import PLACES, RANKS, sees_ties, stretches, with_compared_key
+from millpond.records import dataclass
 
 # Borrowed rows are held beside the range, so a frame longer than this is no longer "nearby".
 _LONGEST_REACH = 1_000_000

@@ -1,7 +1,7 @@
 """What the algorithms for a window over one huge partition share: its rows, cut into ranges of the window's order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from millpond.plan.expressions import cast, column, fresh, sql
 from millpond.plan.memory import own_need
@@ -12,6 +12,7 @@ from millpond.plan.split.exchange.ranges import by_range, scans
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.lanes import piece_count
 from millpond.plan.split.planner import Planner, stored_source, with_position
+from millpond.records import dataclass
 
 RANKS = ("rank", "dense_rank", "percent_rank", "cume_dist")
 #: Functions that look at a row's place in the partition and ignore the frame.
