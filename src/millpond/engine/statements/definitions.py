@@ -1,5 +1,6 @@
 """Definitions: statements that create, alter or drop something in the catalog, and Python functions for SQL."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -57,11 +58,18 @@ def define_views(engine: Engine, views: Mapping[str, str], script: str) -> None:
     Only a view that is plainly read must bind.
     """
     mentions = Mentions.of(script if views else "")
-    for name in filter(mentions.may_use, views):
-        head = f"CREATE VIEW {identifier(name)} AS "
-        definition = Definition(head + views[name], "CREATE", is_known=True, view_start=len(head))
+    names = list(filter(mentions.may_use, views))
+
+    def define(some: Iterable[str]) -> None:
+        text = ";\n".join(f"CREATE VIEW {identifier(name)} AS {views[name]}" for name in some)
+        define_whole(engine, Definition(text, "CREATE", is_known=True, view_start=0), None)
+
+    if names[1:]:
+        with contextlib.suppress(QueryError):  # one write for all is far quicker, but does not say which failed
+            return define(names)
+    for name in names:
         try:
-            define_whole(engine, definition, None)
+            define([name])
         except QueryError as error:
             if name.lower() in mentions.tables:
                 raise QueryError(str(error).partition("\n\nLINE ")[0]) from None

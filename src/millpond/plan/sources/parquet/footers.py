@@ -16,16 +16,16 @@ from millpond.plan.sources.parquet.schemas import Alike, changed_value, is_decla
 from millpond.records import dataclass
 from millpond.sqltext import literal
 
-# Footers of this many files stand for all of them.
-_FOOTERS = 24
+# Footers of at most this many files stand for all of them. Those of large files are long, so fewer of them do.
+_MOST_FOOTERS, _FEWEST_FOOTERS, _DESCRIBED_BYTES = 24, 3, 256 << 20
 # Beyond this many files, reading every footer to look for clustering costs more than it is likely to save.
 _MOST_FILES_FOR_CHUNKS = 2000
 # Bounds are compared as text, which misplaces years before 1 and after 9999.
 _ORDERLY_TIME = re.compile(r"\d{4}-[-\d :.]+|-?infinity")
 
 _FOOTER_SUMMARY = """
-SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / count(DISTINCT path_in_schema),
-       sum(num_values) / count(DISTINCT path_in_schema), sum(total_uncompressed_size),
+SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / len(list_distinct(list(path_in_schema))),
+       sum(num_values) / len(list_distinct(list(path_in_schema))), sum(total_uncompressed_size),
        max(total_compressed_size), max(total_uncompressed_size),
        max(total_uncompressed_size / greatest(row_group_num_rows, 1)),
        arg_min(stats_min_value[:40], coalesce(try_cast(stats_min_value AS DOUBLE), 0)),
@@ -102,7 +102,10 @@ class ParquetFiles:
     def __init__(self, files: FileSet, schemas: Callable[[], Sequence[Alike]]) -> None:
         self.set, self._schemas = files, functools.cache(schemas)
         self._refusals: dict[str, str | None] = {}
-        read = spread(files.files, _FOOTERS)
+        count = _DESCRIBED_BYTES * len(files.files) // max(1, files.size)
+        chosen = spread(files.files, min(_MOST_FOOTERS, max(_FEWEST_FOOTERS, count)))
+        largest = max(files.files, key=lambda file: file.size)
+        read = [*chosen, *[largest] * (largest.size > 2 * max(file.size for file in chosen))]
         summary = files.ask(_FOOTER_SUMMARY.format(path_list(read)), files=read)
         self.footers = {name.lower(): _Footer(*figures) for name, *figures in summary}
         seen = max((footer.rows for footer in self.footers.values()), default=0)
