@@ -46,6 +46,8 @@ class Stage:
     #: The operator that is predicted to hold the most memory, if any holds state.
     holder: str = ""
     reads: Reads = field(default_factory=Reads)
+    #: For one piece.
+    predicted_seconds: float = 0
 
 
 @dataclass(frozen=True)

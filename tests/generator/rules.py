@@ -14,15 +14,15 @@ from unittest import mock
 import millpond.plan.shortcuts
 import millpond.plan.split
 from millpond.engine.stages import pieces
-from millpond.plan.shortcuts.rules import RULES
+from millpond.plan.shortcuts import rules as shortcuts
 from millpond.plan.sources.base import Source
 
 _GIVES_PLANS = re.compile(r"\.(Op|Join|Window|Scan|RangePiece)\b")
 
 
 @contextlib.contextmanager
-def every_shortcut():
-    """Take shortcuts however small the data is. Yields the names of those taken."""
+def every_shortcut(first=None):
+    """Take shortcuts however small the data is, and the named one before its rivals. Yields the names of those taken."""
     taken, inflated = [], functools.lru_cache(64)(lambda goal: replace(goal, scale=1e9))
 
     def eager(rule):
@@ -30,15 +30,23 @@ def every_shortcut():
 
         async def noted(*arguments):
             new = await rewritten(*arguments)
-            taken.extend([rule.__name__.rpartition(".")[2]] if new else [])
+            taken.extend([_name(rule)] if new else [])
             return new
 
         return mock.patch.multiple(rule, applies=lambda op, goal: applies(op, inflated(goal)), rewritten=noted)
 
+    async def all_pay(_planner, _op, _goal, rules):
+        return sorted(rules, key=lambda rule: _name(rule) != first)
+
     with contextlib.ExitStack() as patches:
-        for rule in RULES:
+        patches.enter_context(mock.patch.object(shortcuts, "paying", all_pay))
+        for rule in shortcuts.RULES:
             patches.enter_context(eager(rule))
         yield taken
+
+
+def _name(rule):
+    return rule.__name__.rpartition(".")[2]
 
 
 @contextlib.contextmanager

@@ -16,18 +16,19 @@ SELECT i AS id, CASE WHEN i % 50 = 0 THEN NULL WHEN i % 3 = 0 THEN 0 ELSE hash(i
 FROM range({}, {}) r(i)
 """
 PLACED = "SELECT *, {}() OVER (PARTITION BY {} ORDER BY {}) AS place FROM t QUALIFY place {}"
+TOP = "SELECT {} FROM (SELECT *, row_number() OVER (PARTITION BY {} ORDER BY {}) AS place FROM t) WHERE place {}"
 FEW = "(SELECT id, k FROM t WHERE id IN (50, 51, 52, 53, 53 * 53))"
 CASES = [
-    ("best_rows", PLACED.format("row_number", "k", "f DESC, few NULLS FIRST, id", "= 1")),
-    ("best_rows", PLACED.format("row_number", "f, s COLLATE NOCASE", "s COLLATE NOCASE, id DESC", "BETWEEN 2 AND 3")),
-    ("best_rows", "SELECT DISTINCT ON (k) * FROM t WHERE few > 1 ORDER BY k, s DESC, id"),
-    ("best_rows", f"SELECT place, sum(id) FROM ({PLACED.format('row_number', 'few', 'm, id', '< 4')}) GROUP BY 1"),
-    ("best_rows", f"SELECT q.id, t.* FROM {FEW} q, t QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY abs(q.k - t.k), t.id) <= 3"),
-    ("best_rows", "SELECT q.k, t.id FROM (FROM t ORDER BY id LIMIT 7) q, t WHERE t.id <> q.id QUALIFY rank() OVER (PARTITION BY q.k ORDER BY q.m * t.m DESC) < 3"),
+    ("late_fetch", PLACED.format("row_number", "k", "f DESC, few NULLS FIRST, id", "= 1")),
+    ("late_fetch", PLACED.format("row_number", "f, s COLLATE NOCASE", "s COLLATE NOCASE, id DESC", "BETWEEN 2 AND 3")),
+    ("late_fetch", "SELECT DISTINCT ON (k) * FROM t WHERE few > 1 ORDER BY k, s DESC, id"),
+    ("best_values", f"SELECT place, sum(id) FROM ({PLACED.format('row_number', 'few', 'm, id', '< 4')}) GROUP BY 1"),
+    ("rank_threshold", f"SELECT q.id, t.* FROM {FEW} q, t QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY abs(q.k - t.k), t.id) <= 3"),
+    ("rank_threshold", "SELECT q.k, t.id FROM (FROM t ORDER BY id LIMIT 7) q, t WHERE t.id <> q.id QUALIFY rank() OVER (PARTITION BY q.k ORDER BY q.m * t.m DESC) < 3"),
     ("rank_threshold", PLACED.format("rank", "few, f", "s DESC NULLS FIRST", "<= 3")),
     ("rank_threshold", PLACED.format("dense_rank", "few", "f", "= 1")),
-    ("narrow_window", PLACED.format("dense_rank", "few", "m", "<= 3")),
-    ("narrow_window", "SELECT *, sum(m) OVER (PARTITION BY few ORDER BY id) FROM t WHERE s <> 'a'"),
+    ("late_fetch", PLACED.format("dense_rank", "few", "m", "<= 3")),
+    ("late_fetch", "SELECT *, sum(m) OVER (PARTITION BY few ORDER BY id) FROM t WHERE s <> 'a'"),
     ("sorted_groups", "SELECT k, string_agg(s, '|' ORDER BY f DESC, id), count(*), count(s) FROM t GROUP BY k"),
     ("sorted_groups", "SELECT k, s, list({'a b': f, 'l': [m, NULL], 't': moment} ORDER BY id) FROM t GROUP BY ALL"),
     ("sorted_groups", "SELECT k, list(wide), first(id) FROM t WHERE id < 1500 GROUP BY k"),
@@ -43,11 +44,7 @@ CASES = [
     ("few_values", "SELECT k, list(DISTINCT s ORDER BY s) FILTER (m < 9), count(DISTINCT s) FILTER (m < 9) FROM t GROUP BY k"),
     ("few_groups", "SELECT s, count(DISTINCT k) FROM t GROUP BY s"),
     ("few_groups", "SELECT few, count(DISTINCT CASE WHEN few > 4 THEN f * k END) FROM t WHERE few <> 7 GROUP BY few"),
-    ("packed_order", "SELECT id, row_number() OVER (ORDER BY few DESC NULLS FIRST, day::DATE, k DESC, id) FROM t"),
-    ("packed_order", "SELECT id, rank() OVER (PARTITION BY s ORDER BY day::DATE DESC, k NULLS FIRST) FROM t"),
-    ("packed_order", "SELECT id, sum(m) OVER (ORDER BY few, k) FROM t WHERE few IS NULL"),
-    ("best_rows", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
-    (None, "SELECT id, rank() OVER (ORDER BY k, (hash(id) >> 1)::BIGINT) FROM t"),
+    ("late_fetch", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
     ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
     ("quantile_bands", "SELECT s, median(id), quantile_disc(wide, [0, 0.3, 1]), quantile_cont(m, 0.77), mad(m), sum(k) FROM t GROUP BY s"),
     ("quantile_bands", "SELECT few, median(f), median(moment) FILTER (few > 5), quantile_cont(k, [0.5, 0.51]) FROM t GROUP BY few"),
@@ -65,9 +62,31 @@ CASES = [
     ("join_bounds", "SELECT a.id, b.id FROM t a RIGHT JOIN (FROM t WHERE m < 0.6 AND md5(s) > '1') b ON a.m = b.m"),
     ("join_bounds", "SELECT a.id FROM t a SEMI JOIN (FROM t WHERE md5(s) < '0') b USING (id)"),
     (None, "SELECT a.id, b.id FROM t a LEFT JOIN (SELECT id, nullif(k, 7) AS k FROM t) b ON a.id IS NOT DISTINCT FROM b.k"),
-    (None, "SELECT k, count(DISTINCT s COLLATE NOCASE), count(DISTINCT f) FROM t GROUP BY k"),
+    ("few_groups", "SELECT k, count(DISTINCT s COLLATE NOCASE), count(DISTINCT f) FROM t GROUP BY k"),
     (None, "SELECT f + 0, id % 30, list(id ORDER BY id) FROM t GROUP BY ALL"),
-    (None, "SELECT k, list(s ORDER BY id), list(m ORDER BY id DESC) FROM t GROUP BY k"),
+    ("sorted_groups", "SELECT k, list(s ORDER BY id), list(m ORDER BY id DESC), string_agg(s ORDER BY f DESC, day, id) FILTER (few > 3) FROM t GROUP BY k"),
+    ("sorted_groups", "SELECT k, list(s ORDER BY id) FILTER (few = 1 AND m < 60), count(*) FILTER (few < 2), list(m ORDER BY few, id) FILTER (f > 0) FROM t GROUP BY k"),
+    ("best_values", TOP.format("k, f, place", "k", "f DESC", "<= 9")),
+    ("best_values", TOP.format("k, few", "k", "few", "= 1")),
+    ("best_values", TOP.format("id % 9000, few, place", "id % 9000", "few", "BETWEEN 2 AND 3")),
+    ("best_values", TOP.format("k, few, place", "k", "few DESC NULLS FIRST", "< 4")),
+    ("best_values", TOP.format("s, k, few, place", "s, k", "id DESC", "= 1")),
+    ("best_values", TOP.format("s, id", "s", "few DESC NULLS FIRST, day::DATE, k DESC, id", "<= 40")),
+    ("best_values", TOP.format("few, id", "few", "m DESC, id", "<= 3")),
+    ("best_values", TOP.format("k, id", "k", "few, (hash(id) >> 1)::BIGINT", "= 1")),
+    ("best_values", TOP.format("k, f", "k", "s DESC, id", "<= 2")),
+    ("best_values", TOP.format("id % 9000, nullif(id, 9001) + 1 AS n", "id % 9000", "nullif(nullif(id, 9000), 2)", "<= 3")),
+    ("rank_threshold", TOP.format("*", "k", "nullif(id // 3, 700) DESC NULLS FIRST, id", "<= 2")),
+    ("rank_threshold", PLACED.format("rank", "id % 9000", "f", "<= 2")),
+    ("rank_threshold", PLACED.format("rank", "k", "f DESC NULLS FIRST", "<= 200")),
+    ("rank_threshold", "SELECT k, few, n FROM (SELECT k, few, count(*) AS n FROM t GROUP BY ALL) QUALIFY rank() OVER (PARTITION BY k ORDER BY n DESC) = 1"),
+    ("few_values", "SELECT few, count(DISTINCT k), list(DISTINCT k ORDER BY k) FILTER (m < 9), count(DISTINCT m) FROM t GROUP BY few"),
+    ("few_values", "SELECT k, list(DISTINCT moment::DATE ORDER BY moment::DATE), count(DISTINCT (id % 256 - 128)::TINYINT), count(DISTINCT id % 64) FROM t GROUP BY k"),
+    ("few_values", "SELECT a.k, list(DISTINCT b.part ORDER BY b.part) FROM t a LEFT JOIN (SELECT id, id % 16 AS part FROM t) b ON a.id = b.id * 9 GROUP BY a.k"),
+    ("few_groups", "SELECT s, few, count(DISTINCT id % 5000) FILTER (few > 6), count(DISTINCT wide), sum(m) FROM t GROUP BY ALL"),
+    ("few_groups", "SELECT k, count(DISTINCT wide) FROM t WHERE k <> 7 GROUP BY k"),
+    ("few_groups", "SELECT b.s, count(DISTINCT a.wide) FROM t a LEFT JOIN (FROM t WHERE s <> '') b ON a.id = b.id * 2 GROUP BY 1"),
+    ("quantile_bands", "SELECT hash(id) % 90, median(m) FROM t GROUP BY 1"),
     (None, "SELECT k, list(to_days(few) ORDER BY id) FROM t GROUP BY k"),
 ]  # fmt: skip
 
@@ -88,9 +107,9 @@ def over(folder, query, hive=False):
 
 @pytest.mark.parametrize(("name", "query"), CASES)
 def test_a_shortcut_gives_the_same_rows(whole, folder, name, query):
-    with every_shortcut() as taken:
+    with every_shortcut(name) as taken:
         assert_same(whole, over(folder, query))
-    assert taken[:1] == ([name] if name else [])
+    assert name in taken if name else not taken
 
 
 @pytest.mark.parametrize(
@@ -123,14 +142,14 @@ def test_a_sort_for_groups_has_the_settings_of_the_session(new_session, folder):
     assert taken == ["sorted_groups"]
 
 
-@pytest.mark.parametrize("name", ["best_rows", "narrow_window", "sorted_groups"])
+@pytest.mark.parametrize("name", ["ranking", "window", "groups"])
 def test_a_shortcut_on_rows_larger_than_the_limit(new_session, name):
     rows = "SELECT i, hash(i) % 30000 AS k, repeat(md5(i::VARCHAR), 5) AS wide FROM range(600000) r(i)"
     make(f"COPY ({rows}) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
     inner = {
-        "best_rows": "FROM 't.parquet' QUALIFY row_number() OVER (PARTITION BY k ORDER BY i DESC) <= 4",
-        "narrow_window": "SELECT *, lag(i) OVER (PARTITION BY k ORDER BY i) FROM 't.parquet'",
-        "sorted_groups": "SELECT k, string_agg(wide, '' ORDER BY i) FROM 't.parquet' GROUP BY k",
+        "ranking": "FROM 't.parquet' QUALIFY row_number() OVER (PARTITION BY k ORDER BY i DESC) <= 4",
+        "window": "SELECT *, lag(i) OVER (PARTITION BY k ORDER BY i) FROM 't.parquet'",
+        "groups": "SELECT k, string_agg(wide, '' ORDER BY i) FROM 't.parquet' GROUP BY k",
     }[name]
     session, query = new_session(memory_limit="220MiB"), f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM ({inner})"
     assert "shortcut: " in session.sql(query).explain()

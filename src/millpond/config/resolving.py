@@ -19,6 +19,8 @@ log = logging.getLogger("millpond")
 
 # A further thread brings its own buffers; with less than this for each, threads only cause spilling.
 THREAD_BYTES = 96 * MiB
+# A second one doubles the speed, and so is worth smaller pieces.
+_TWO_THREADS_BYTES = 120 * MiB
 _DERIVED = {"cpus": "affinity and cgroup quotas", "kill_threshold": "from kill_fraction"}
 
 
@@ -86,7 +88,8 @@ def resolve(
     )
     if chosen["threads_per_worker"] is not None:
         return settings
-    cpus, affordable = usable_cpus(settings) // settings.workers, settings.capacity // THREAD_BYTES
+    cpus = usable_cpus(settings) // settings.workers
+    affordable = max(settings.capacity // THREAD_BYTES, 1 + (settings.capacity >= _TWO_THREADS_BYTES))
     source = "the CPUs" if cpus <= affordable else "what the memory limit can feed"
     threads = max(1, min(cpus, affordable))
     return replace(settings, threads_per_worker=threads, sources={**sources, "threads_per_worker": source})

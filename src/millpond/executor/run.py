@@ -14,7 +14,7 @@ import duckdb
 
 from millpond.config import EXECUTOR_BYTES
 from millpond.errors import QueryError
-from millpond.executor import checkpoints
+from millpond.executor import checkpoints, spill_watch
 from millpond.executor.ceiling import ceiling, keep_buffers_off_heap, pin, resident_bytes, trim_heap
 from millpond.executor.drafts import filled
 from millpond.executor.failures import classify, with_file_names
@@ -144,6 +144,7 @@ class Executor:
                 inputs.views(kernel.connection, job),
                 inputs.files(kernel.connection, job.inputs, job),
                 kernel.attached(job.environment, is_generated=job.is_generated),
+                _watching(kernel.connection, job, grant),
                 ceiling(grant.ceiling),
                 inputs.functions(kernel.connection, job.inputs, job),
                 inputs.streams(kernel.connection, job) as readers,
@@ -206,6 +207,12 @@ def _spill_allowance(job: Job, grant: Grant) -> int | None:
     return job.most_spill if job.most_spill and job.most_spill < grant.disk and not job.environment.writes else None
 
 
+def _watching(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> contextlib.AbstractContextManager[None]:
+    if not job.watches_spill or (allowance := _spill_allowance(job, grant)) is None:
+        return contextlib.nullcontext()
+    return spill_watch.spill_watch(connection, os.path.join(grant.folder, "spill"), grant.memory, allowance)
+
+
 def _rounded_down(size: float) -> int:
     """To six binary digits, so that a run of like tasks need not change a setting each time."""
     whole = max(1, int(size))
@@ -219,7 +226,7 @@ def _input_tuning(job: Job) -> dict[str, str]:
 
 
 def _tuning(job: Job) -> dict[str, str]:
-    tuning = {**job.tuning, **_input_tuning(job)}
+    tuning = {**job.tuning, **_input_tuning(job), **(spill_watch.SETTINGS if job.watches_spill else {})}
     if isinstance(job.output, ToShard):
         # Version 1.5 keeps small decimals in 8 bytes, but makes blobs views, which cannot be regrouped cheaply.
         tuning["arrow_output_version"] = "1.5" if job.output.narrow_decimals else "1.0"

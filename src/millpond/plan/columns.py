@@ -28,6 +28,7 @@ _MATCHES = {"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "rege
 _TESTS = _COMPARISONS | _MATCHES | {"and", "or", "not", "in", "not in", "between", "is null", "is not null"}
 _NUMBERS = {"len", "length", "strlen", "hash", "list_sum", "list_position", "array_length", "instr", "strpos"}
 _JOINS_ARGS = {"||", "concat", "concat_ws", "list_value", "struct_pack", "row", "list_concat"}
+_DAYS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1, "hour": 1 / 24}
 _PERIODS = {"year": 50, "quarter": 4, "month": 12, "day": 31, "hour": 24, "dayofweek": 7, "week": 53}
 
 
@@ -111,6 +112,8 @@ def describe(expr: Expression, columns: Mapping[str, Column]) -> Column:
         case "string_split" | "str_split" | "regexp_split_to_array" | "string_split_regex" | "regexp_extract_all":
             elements = max(2, (args[0].width - HANDLE) / 6)
             width += HANDLE * elements
+        case "list_extract" | "array_extract" if elements > 1:
+            width, elements = max(8, (width - HANDLE) / elements), 1
         case "create_sort_key":
             length = sum(arg.width + 1 for arg in args if arg.distinct != 1)
             width = 8 if length <= 8 else text_width(length)
@@ -119,6 +122,10 @@ def describe(expr: Expression, columns: Mapping[str, Column]) -> Column:
             elements = len(args) if name == "list_value" else elements
         case name if name in _NUMBERS:
             width, elements = 8, 1
+        case "date_trunc" | "datetrunc" if days := _DAYS.get(expr.args[0].constant or ""):
+            width, value = 8, args[1]
+            if value.low is not None and value.high is not None:
+                distinct = min(distinct, (value.high - value.low) / days + 1)
         case name if name in _PERIODS:
             distinct = min(distinct, _PERIODS[name])
     table_rows = max((arg.table_rows for arg in args if arg.distinct > 1), default=math.inf)

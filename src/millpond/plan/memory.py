@@ -1,10 +1,11 @@
 """How much memory each operator takes in DuckDB. `tests/plan/test_estimates.py` holds the factors to measured peaks."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from millpond.plan.columns import HANDLE, VECTOR_ROWS, describe, working_width
 from millpond.plan.expressions import Expression
-from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, kept_values, streams
+from millpond.plan.functions import KEEPS_ALL, PICKS, QUANTILES, keeps_several, kept_values, streams
 from millpond.plan.operators import (
     Aggregate,
     Apply,
@@ -126,6 +127,14 @@ def leak(op: Aggregate) -> float:
     return shape(op.child).rows * _LEAK_PER_ROW if leaks else 0
 
 
+def group_bytes(op: Aggregate) -> float:
+    """The states of one group, less what grows with its rows."""
+    below = shape(op.child)
+    return 8 + sum(
+        _call(replace(call, distinct=False), op, replace(below, rows=0), 1).state for call in op.calls.values()
+    )
+
+
 def held_bytes(rows: Shape) -> float:
     """The hash table of a join that holds these rows."""
     return rows.rows * (rows.width() + _HASH_ROW) * 1.2
@@ -154,7 +163,8 @@ def _aggregate(op: Aggregate, below: Shape) -> MemoryNeed:
     need = MemoryNeed(copies * (below.width(op.keys) + _HASH_ROW), leak(op))
     need = sum((_call(call, op, below, copies) for call in op.calls.values()), need)
     # Past half of its limit DuckDB starts to spill, and writes twenty times the state of grouped quantiles to do so.
-    is_touchy = op.keys and any(call.function in QUANTILES for call in op.calls.values())
+    # Heaps fare no better, and grouping sets each get only a share of that half.
+    is_touchy = op.keys and (op.sets or any(c.function in QUANTILES or keeps_several(c) for c in op.calls.values()))
     return need + MemoryNeed(need.state) if is_touchy else need
 
 

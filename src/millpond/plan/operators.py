@@ -23,8 +23,6 @@ class SortKey:
     nulls_first: bool = False
     #: Compare bytes. DuckDB has already applied the column's collation, and must not do so twice.
     binary: bool = False
-    #: A BIGINT that is never NULL or negative, and so is its own sort key.
-    is_packed: bool = False
 
     @property
     def direction(self) -> str:
@@ -36,8 +34,6 @@ class SortKey:
 
 def sort_key(keys: Sequence[SortKey]) -> Expression:
     """One BIGINT or BLOB that sorts as the keys do."""
-    if len(keys) == 1 and keys[0].is_packed:
-        return sql("-" * keys[0].descending + keys[0].column)
     return sql("create_sort_key(" + ", ".join(f"{k.column}, '{k.direction}'" for k in keys) + ")", "create_sort_key")
 
 

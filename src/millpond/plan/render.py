@@ -154,9 +154,10 @@ class _Renderer:
         return f"SELECT {items} FROM ({self.query(op.child)}) GROUP BY {groups}"
 
     def _from_runs(self, op: Aggregate, types: Mapping[str, DataType]) -> str:
-        values = dict.fromkeys(call.args[0].sql for call in op.calls.values() if call.args)
-        lists = {value: fresh() for value in values}
-        order = next((call.order for call in op.calls.values() if call.order), ())
+        orders = [call.order for call in op.calls.values() if call.order]
+        order = max(orders, key=len, default=())  # any other has one key
+        values = [name for call in op.calls.values() for name in (*(a.sql for a in call.args[:1]), call.filter) if name]
+        lists = {value: fresh() for value in (*values, *(other[0].column for other in orders if other != order))}
         inner = replace(self._inputs, named={})
         items = ", ".join([*op.keys, *(f"{value} AS {name}" for value, name in lists.items())])
         query = f"SELECT {items} FROM ({render(op.child, inner)}) ORDER BY {_order([*map(SortKey, op.keys), *order])}"
@@ -164,7 +165,7 @@ class _Renderer:
             query += ", row_number() OVER () ASC"
         table = self._inputs.add(RunsInput(query, inner.named, len(op.keys), shape(op.child).batch_rows()))
         typed = {value: f"CAST({name} AS {types[value]}[])" for value, name in lists.items()}
-        results = {key: key for key in op.keys} | {name: _of_list(c, typed) for name, c in op.calls.items()}
+        results = {key: key for key in op.keys} | {name: _of_list(c, typed, order) for name, c in op.calls.items()}
         return f"SELECT {', '.join(f'{types[n].cast(value)} AS {n}' for n, value in results.items())} FROM {table}"
 
     def _join(self, op: Join) -> str:
@@ -185,11 +186,25 @@ def _call(call: Call) -> str:
     return f'{call.around[0]}system.main."{call.function}"({inside}){only}{call.around[1]}'
 
 
-def _of_list(call: Call, lists: Mapping[str, str]) -> str:
+def _of_list(call: Call, lists: Mapping[str, str], order: tuple[SortKey, ...]) -> str:
+    """`lists` are sorted by `order`."""
+
+    def ordered(name: str) -> str:
+        if call.order in ((), order):
+            return lists[name]
+        (key,) = call.order
+        direction, _, nulls = key.direction.partition(" ")
+        return f"list_select({lists[name]}, list_grade_up({lists[key.column]}, '{direction}', '{nulls}'))"
+
+    values = ordered(call.args[0].sql if call.args else next(iter(lists)))
+    if call.filter:
+        values = f"list_where({values}, list_transform({ordered(call.filter)}, lambda kept: kept IS TRUE))"
     if not call.args:  # count(*)
-        return f"system.main.len({next(iter(lists.values()))})"
-    values, more = lists[call.args[0].sql], "".join(f", {arg.sql}" for arg in call.args[1:])
-    return values if call.function == "list" else f"system.main.list_aggregate({values}, '{call.function}'{more})"
+        return f"system.main.len({values})"
+    if call.function == "list":
+        return f"CASE WHEN list_bool_or({lists[call.filter]}) THEN {values} END" if call.filter else values
+    more = "".join(f", {arg.sql}" for arg in call.args[1:])
+    return f"system.main.list_aggregate({values}, '{call.function}'{more})"
 
 
 def _order(keys: Iterable[SortKey]) -> str:

@@ -93,6 +93,8 @@ class Job:
     most_threads: int | None = None
     #: Once DuckDB has spilled this many bytes the attempt is given up, as if it had run out of memory.
     most_spill: int | None = None
+    #: Whether it is given up as soon as it is on course to spill that much.
+    watches_spill: bool = False
     #: One thread and early spilling, for a piece that has already run out of memory.
     frugal: bool = False
     #: For a job that changes a database: a file made just before the commit, which stops a retry from repeating it.

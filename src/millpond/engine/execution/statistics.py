@@ -22,12 +22,16 @@ class StageFigures:
     peak_bytes: int = 0
     #: From its first task's start to its last one's end.
     seconds: float = 0
+    #: What its finished tasks took together, and what they were predicted to.
+    task_seconds: float = 0
+    predicted_seconds: float = 0
 
 
 class Statistics:
     def __init__(self) -> None:
         self.stages: dict[int, StageFigures] = {}
         self._began: dict[int, float] = {}
+        self._piece_seconds: dict[int, float] = {}
         self._latest: dict[int, MemorySampled] = {}
         self._unsplit: dict[tuple[str, str], None] = {}
         self._tasks = self._retries = self._peak = self._shuffled = 0
@@ -57,6 +61,8 @@ class Statistics:
                     figures.tasks += 1
                     figures.rows += event.rows
                     figures.seconds = round(event.time - self._began.get(event.stage, event.time), 3)
+                    figures.task_seconds = round(figures.task_seconds + event.measured.seconds, 3)
+                    figures.predicted_seconds = round(figures.predicted_seconds + self._piece_seconds[event.stage], 3)
                     figures.peak_bytes = max(figures.peak_bytes, event.measured.peak_bytes)
             case TaskEnded(cause=Cause.MEMORY | Cause.CRASH | Cause.LOST):
                 self._retries += 1
@@ -81,8 +87,9 @@ class Statistics:
     def _update(self, stage: Stage) -> None:
         figures = self.stages.setdefault(stage.id, StageFigures(stage.id, stage.label))
         figures.pieces, figures.predicted_bytes = stage.pieces, max(figures.predicted_bytes, stage.predicted_bytes)
+        self._piece_seconds[stage.id] = stage.predicted_seconds
         self._unsplit.update(dict.fromkeys(stage.unsplit))
         if len(self.stages) > _MOST_STAGES:
             oldest = next(iter(self.stages))
-            del self.stages[oldest]
+            del self.stages[oldest], self._piece_seconds[oldest]
             self._began.pop(oldest, None)

@@ -20,6 +20,11 @@ from millpond.sqltext import identifier, literal
 from millpond.tasks import Bands, Environment, Failure, Job, Result, ToArrow, ToFiles, ToRows
 
 _ROW_GROUP_ROWS = 122_880
+# Of a thread's memory. It holds a row group twice, as rows and as pages, and one that waits its turn holds several.
+_MOST_GROUP_SHARE = 1 / 12
+# DuckDB hands freed memory back whenever that adds up to what is spare, and must then fault each group's pages in anew.
+# With smaller groups a join of wide rows is a quarter quicker; but readers want them no smaller than is fair.
+_USUAL_GROUP_SHARE, _FAIR_GROUP_BYTES = 1 / 30, 8 * MiB
 _OPEN_FOLDERS = 8
 # A file can end only after a group of rows, which in text is what is written at once. So this bounds its excess.
 _GROUPS_PER_FILE = 8
@@ -138,8 +143,9 @@ class FileSink(Sink):
         return _sorted_first_by(plan.op, keys)
 
     def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
-        # Each thread holds a row group twice, as rows and as pages, and one that waits its turn holds several.
-        rows = int(max(1, goal.capacity / (12 * goal.threads * goal.scale) / (shape(piece).width() + 1)))
+        share = goal.capacity / (goal.threads * goal.scale)
+        size = min(share * _MOST_GROUP_SHARE, max(share * _USUAL_GROUP_SHARE, _FAIR_GROUP_BYTES))
+        rows = int(max(1, size / (shape(piece).width() + 1)))
         tuning, options = dict(job.tuning), self.options
         if self.partition_by:
             tuning["partitioned_write_flush_threshold"] = str(min(rows, 4 * _ROW_GROUP_ROWS))

@@ -12,14 +12,15 @@ from millpond.plan.sources.stored import Stored
 from millpond.plan.split import python
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
+from millpond.plan.stages.writing import Write
 from millpond.sizes import MiB, format_size
 
 _CUT = "it has one piece for each piece of its input"
 
 
-def describe_stage(stage: Stage, planner: Planner, piece: Op, goal: Goal) -> Stage:
+def describe_stage(stage: Stage, planner: Planner, write: Write, goal: Goal) -> Stage:
     """The stage with what one of its pieces says about it."""
-    top = piece
+    top = piece = write.child
     while isinstance(top, (*ROW_WISE, Whole, Union)):
         top = top.inputs[0]
     label, predicted = top.label, plan_need(piece).total(goal.threads) * goal.scale
@@ -35,7 +36,8 @@ def describe_stage(stage: Stage, planner: Planner, piece: Op, goal: Goal) -> Sta
     stage = replace(stage, label=label, predicted_bytes=int(predicted), unsplit=unsplit(piece))
     reason = _settled_reason(stage, piece, goal, calls_python=bool(names))
     reads = Reads(stage.reads.plan_input, input_bytes(piece), sum(shape(scan).bytes for scan in _scans(piece)))
-    return replace(stage, reason=reason, holder=holder if state >= MiB and not names else "", reads=reads)
+    holder = holder if state >= MiB and not names else ""
+    return replace(stage, reason=reason, holder=holder, reads=reads, predicted_seconds=write.seconds(goal))
 
 
 def input_bytes(op: Op) -> float:

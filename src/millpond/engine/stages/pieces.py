@@ -22,11 +22,12 @@ from millpond.plan.repeatable import is_repeatable
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import QueryInputs
 from millpond.plan.split import python
-from millpond.plan.split.goal import Goal
+from millpond.plan.split.goal import Goal, scanned_bytes
 from millpond.plan.split.planner import Planner
 from millpond.plan.split.retry import Culprit, escalate, spill_allowance
 from millpond.plan.split.rules import RULES
 from millpond.plan.stages.cutting import StagePiece
+from millpond.plan.tuning import tuning
 from millpond.tasks import Cause, Failure, Job, Result, ToRows, ToTypes
 
 # A task that fills a table buffers rows, compresses them and indexes them, so stored data must make room for it.
@@ -96,7 +97,7 @@ class PieceTasks:
             is_retry=bool(goal.failures),
             is_known=is_known(op),
         )
-        return self.execution.submit(job, describe_stage(stage, self.planner, op, goal), options)
+        return self.execution.submit(job, describe_stage(stage, self.planner, piece.write, goal), options)
 
     def window(self, lanes: int = 1) -> int:
         """Where one task runs at a time none is sent ahead, so that one failure is enough to resize all siblings."""
@@ -133,12 +134,14 @@ def reads_catalog(op: Op) -> bool:
 
 def sized(job: Job, op: Op, goal: Goal) -> Job:
     """The job with batches and threads that suit the width of its rows."""
-    rows = shape(op).batch_rows()
+    rows, threads = shape(op).batch_rows(), max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1)))
     return replace(
         job,
+        tuning={**job.tuning, **(tuning(op, goal.room(op), goal.threads) if goal.scale == 1 else {})},
         output_rows=min(rows, goal.batch_rows or rows),
         input_rows=goal.batch_rows,
-        most_threads=max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1))),
+        most_threads=min(threads, goal.fed_threads) if plan_need(op).state and goal.may_share else threads,
         most_spill=None if job.needs_python else spill_allowance(op, goal),
+        watches_spill=scanned_bytes(op) > goal.capacity / 4 and bool(plan_need(op).state),
         frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and unsplit(op))),
     )

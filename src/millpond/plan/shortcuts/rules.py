@@ -1,43 +1,39 @@
-"""Which shortcuts there are, and taking them before a plan is split."""
+"""Which shortcuts there are, and taking those that save time before a plan is split."""
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from types import ModuleType
 
 from millpond.plan.memory import needs
 from millpond.plan.operators import ROW_WISE, Aggregate, Join, Limit, Op, Opaque, Shared, Sort, Union
 from millpond.plan.prune import prune
-from millpond.plan.shortcuts import (
-    best_rows,
-    compact_rows,
-    deep_offset,
-    few_groups,
-    few_values,
-    group_totals,
-    join_bounds,
-    join_filters,
-    narrow_window,
-    numbered_cases,
-    packed_order,
-    quantile_bands,
-    range_cells,
-    rank_threshold,
-    sorted_groups,
-)
+from millpond.plan.shortcuts import range_cells, sorted_groups
+from millpond.plan.shortcuts.bounding import deep_offset, join_bounds, join_filters, quantile_bands, rank_threshold
+from millpond.plan.shortcuts.encoding import compact_rows, few_groups, few_values, numbered_cases
+from millpond.plan.shortcuts.narrowing import best_values, group_totals, late_fetch
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
 from millpond.plan.split.shared import with_shared_stored
+from millpond.plan.split.trial import Trial
 
 #: What the name of each starts with, where rules are listed.
 SHORTCUT = "shortcut: "
+AS_WRITTEN = "as written"
+# Estimates err, and a shortcut has more steps that can. So it is taken only if it should save a tenth.
+_MOST_SHARE = 0.9
 #: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
-RULES = (
-    *(best_rows, rank_threshold, group_totals, narrow_window, packed_order),
+RULES: Sequence[ModuleType] = (
+    *(best_values, late_fetch, rank_threshold, group_totals),
     *(numbered_cases, few_values, few_groups, quantile_bands, sorted_groups),
     *(range_cells, join_filters, join_bounds, deep_offset, compact_rows),
 )
 
 
 def has_shortcut(op: Op, goal: Goal) -> bool:
-    """Whether any looks worth taking."""
+    """Whether any is worth weighing."""
     alone = goal.alone()
     return _may_take(goal) and any(rule.applies(below, alone) for below, _ in needs(op) for rule in RULES)
 
@@ -62,26 +58,50 @@ async def _taken(planner: Planner, op: Op, goal: Goal, *, may_be_cut: bool) -> O
 
     A shortcut may return pieces that are already cut. They are stored unless only row-wise operators lie above.
     """
-    for rule in RULES:
-        if rule.applies(op, goal) and (new := await rule.rewritten(planner, op, goal)):
-            planner.applied(SHORTCUT + rule.NAME, op, [new])
-            if isinstance(new, Union) and new.is_split:
-                return new if may_be_cut else await planner.store(new, goal)
-            op = new
+    given, op = op, await _improved(planner, op, goal, RULES)
+    if op is not given and isinstance(op, Union) and op.is_split:
+        return op if may_be_cut else await planner.store(op, goal)
     may_be_cut = may_be_cut and isinstance(op, ROW_WISE)
     if isinstance(op, Limit) and isinstance(op.child, Sort):  # one pattern too, which holds few rows
         return op.with_inputs(op.child.with_inputs(await _taken(planner, op.child.child, goal, may_be_cut=False)))
     inputs = [await _taken(planner, child, goal, may_be_cut=may_be_cut) for child in op.inputs]
-    op = op.with_inputs(*inputs) if inputs else op
+    is_same = all(new is old for new, old in zip(inputs, op.inputs, strict=True))
+    op = op if is_same else op.with_inputs(*inputs)
     # It waits for the joins beneath, which may have made a side small.
-    if (
-        join_filters.applies(op, goal)
-        and isinstance(op, Join)
-        and (new := await join_filters.rewritten(planner, op, goal))
-    ):
-        planner.applied(SHORTCUT + join_filters.NAME, op, [new])
-        return new
+    return await _improved(planner, op, goal, [join_filters]) if isinstance(op, Join) and not is_same else op
+
+
+async def _improved(planner: Planner, op: Op, goal: Goal, rules: Sequence[ModuleType]) -> Op:
+    """By the quickest of the rules, and then by those that are left."""
+    for rule in await paying(planner, op, goal, [rule for rule in rules if rule.applies(op, goal)]):
+        if new := await rule.rewritten(planner, op, goal):
+            planner.applied(SHORTCUT + rule.NAME, op, [new])
+            return await _improved(planner, new, goal, [other for other in rules if other is not rule])
     return op
+
+
+async def paying(planner: Planner, op: Op, goal: Goal, rules: Sequence[ModuleType]) -> list[ModuleType]:
+    """Those that should be quicker than the operator as it is, quickest first.
+
+    One that gives no plan from estimates comes last, since what it measures may yet allow one.
+    """
+    if not rules:
+        return []
+    tried = {rule: await _seconds(planner, op, goal, rule) for rule in rules}
+    plain, known = goal.seconds(op), {rule: seconds for rule, seconds in tried.items() if seconds is not None}
+    planner.on_weighing(op, {AS_WRITTEN: plain} | {rule.NAME: seconds for rule, seconds in known.items()})
+    quicker = (rule for rule in rules if known.get(rule, 0) < plain * _MOST_SHARE)
+    return sorted(quicker, key=lambda rule: known.get(rule, math.inf))
+
+
+async def _seconds(planner: Planner, op: Op, goal: Goal, rule: ModuleType) -> float | None:
+    aside = replace(planner, observers=(), on_weighing=lambda *_: None, seeds=itertools.count(1))
+    trial = Trial(partial(with_shortcuts, aside))
+    new = await trial.run(rule.rewritten(aside, op, goal))
+    if new is None:
+        return None
+    pieces = new.parts if isinstance(new, Union) and new.is_split else [new]
+    return trial.seconds + sum(goal.seconds(prune(piece, op.columns)) for piece in pieces)
 
 
 def _unsorted(op: Op) -> Op:

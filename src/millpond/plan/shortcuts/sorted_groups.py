@@ -9,10 +9,10 @@ Before: string_agg(s, ',' ORDER BY t), median(x) by k. After: functions of lists
 from dataclasses import replace
 
 from millpond.datatype import SHORT_INTEGERS, DataType
-from millpond.plan.expressions import column, fresh, sql
-from millpond.plan.functions import FOLLOWS_ORDER, IGNORES_NULLS, KEEPS_ALL, QUANTILES
+from millpond.plan.expressions import fresh
+from millpond.plan.functions import FOLLOWS_ORDER, KEEPS_ALL, QUANTILES
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Aggregate, Call, Op, extend
+from millpond.plan.operators import Aggregate, Call, Op, SortKey, extend, sort_key
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
@@ -36,13 +36,14 @@ def applies(op: Op, goal: Goal) -> bool:
     calls = op.calls.values()
     if not any(call.function in KEEPS_ALL for call in calls) or not all(map(_works_on_lists, calls)):
         return False
-    has_one_order = len({call.order for call in calls if call.order or call.function in FOLLOWS_ORDER}) <= 1
+    # A call with no order of its own must get its rows as they come.
+    has_one_order = len({bool(call.order) for call in calls if call.order or call.function in FOLLOWS_ORDER}) <= 1
     is_many = shape(op).rows >= max(_FEWEST_GROUPS, shape(op.child).rows / _LONGEST_GROUP)
     return has_one_order and is_many and not goal.holds(own_need(op).state)
 
 
 async def rewritten(planner: Planner, op: Aggregate, _goal: Goal) -> Op | None:
-    op = _unfiltered(op)
+    op = _with_one_order(op)
     types = {**await planner.types(op.child), **await planner.types(op)}
     values = {call.args[0].sql for call in op.calls.values() if call.args}
     is_plain = all(types[key].kind in _KEYS for key in op.keys)
@@ -50,19 +51,15 @@ async def rewritten(planner: Planner, op: Aggregate, _goal: Goal) -> Op | None:
     return replace(op, sorted_as=types) if is_plain and not planner.has_collations(op) else None
 
 
-def _unfiltered(op: Aggregate) -> Aggregate:
-    """A row that a call's FILTER leaves out becomes a NULL, which the call ignores."""
-    values, calls = {}, dict(op.calls)
-    for name, each in op.calls.items():
-        if each.filter:
-            kept = each.args[0].sql if each.args else each.filter
-            values[value := fresh()] = sql(f"CASE WHEN {each.filter} THEN {kept} END")
-            calls[name] = (
-                replace(each, args=(column(value), *each.args[1:]), filter=None)
-                if each.args
-                else Call("count", (column(value),))
-            )
-    return replace(op, child=extend(op.child, values), calls=calls)
+def _with_one_order(op: Aggregate) -> Aggregate:
+    """The rows are sorted for the first call that has an order. Any other order becomes a key that sorts a list."""
+    orders = list(dict.fromkeys(call.order for call in op.calls.values() if call.order))
+    keys = {order: fresh() for order in orders[1:]}
+    calls = {
+        name: replace(call, order=(SortKey(keys[call.order]),)) if call.order in keys else call
+        for name, call in op.calls.items()
+    }
+    return replace(op, child=extend(op.child, {name: sort_key(order) for order, name in keys.items()}), calls=calls)
 
 
 def _crosses_arrow(value: DataType) -> bool:
@@ -72,7 +69,7 @@ def _crosses_arrow(value: DataType) -> bool:
 def _works_on_lists(call: Call) -> bool:
     if call.function == "count_star":
         return not any(call.around)
-    if call.distinct or any(call.around) or (call.filter and call.function not in IGNORES_NULLS):
+    if call.distinct or any(call.around):
         return False
     if call.function in QUANTILES and call.order:  # WITHIN GROUP, whose direction is part of the question
         return False

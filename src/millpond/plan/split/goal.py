@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from millpond.plan.cost import shuffle_seconds, spill_seconds
+from millpond.plan import cost
 from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Op, Scan
 from millpond.plan.repeatable import is_cheap
@@ -20,7 +20,13 @@ _ARROW_BYTES = 22 << 20
 _SMALLEST_SHARE = 48 << 20
 # Each further executor on a worker needs this much, with its interpreter and libraries.
 _LANE_BYTES = 256 << 20
+# Lanes have equal numbers of threads, which may leave this share of them over.
+_IDLE_SHARE = 0.15
+# With less than this each, threads only cause spilling, however many were asked for.
+_THREAD_BYTES = 64 << 20
 MOST_PIECES = 4096
+#: The ways to run a plan whose state does not fit.
+SPILLING, SPLITTING = "spilling", "a split"
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,11 @@ class Goal:
         return self.capacity - self.reserved
 
     @property
+    def fed_threads(self) -> int:
+        """Those that a plan with state should use. Each has a part of that state to itself."""
+        return min(self.threads, max(2, self.capacity // _THREAD_BYTES))
+
+    @property
     def is_wary(self) -> bool:
         """A first split did not suffice, so statistics have misled: measure instead."""
         return bool(self.failures or self.depth)
@@ -80,6 +91,14 @@ class Goal:
         lanes = max(1, min(whole.threads, whole.capacity // _LANE_BYTES)) if self.may_share else 1
         return replace(whole, capacity=whole.capacity // lanes, threads=whole.threads // lanes, lanes=lanes)
 
+    def for_sql_lane(self) -> "Goal":
+        """The same for SQL, which can use several threads. A task is granted memory by its share of those."""
+        whole = self.for_sql()
+        counts = range(1, self.for_lane().lanes + 1)
+        lanes = max(count for count in counts if whole.threads % count <= whole.threads * _IDLE_SHARE)
+        threads = whole.threads // lanes
+        return replace(whole, capacity=whole.capacity * threads // whole.threads, threads=threads, lanes=lanes)
+
     def for_question(self) -> "Goal":
         """For the small queries that rules ask, which must not set off the same rules again."""
         return Goal(self.capacity, self.threads, 1 if self.forced else self.parts, batch_rows=self.batch_rows)
@@ -97,7 +116,7 @@ class Goal:
 
     def room(self, op: Op) -> float:
         """What is left for state beside the plan's buffers."""
-        return max(self.budget - plan_need(op).buffers * self.threads, self.budget / 3)
+        return max(self.budget - plan_need(op).buffers * self.fed_threads, self.budget / 3)
 
     def holds(self, state: float, share: float = 1) -> bool:
         return state * self.scale <= self.budget * share
@@ -121,7 +140,19 @@ class Goal:
             return False
         if is_guess and (need.spillable + need.dragged) * self.scale <= self.capacity * _SPILL_TOLERANCE:
             return True
-        return self.scale == 1 and spill_seconds(op, room, self.threads) < shuffle_seconds(op, room, self.threads)
+        return self.scale == 1 and self.ways(op)[SPILLING] < self.ways(op)[SPLITTING]
+
+    def ways(self, op: Op) -> dict[str, float]:
+        """The seconds that each safe way would take. Empty if the plan's state fits."""
+        if plan_need(op).state <= (room := self.room(op)):
+            return {}
+        work = cost.seconds(cost.work(op), self.threads)
+        ways = {SPILLING: work + cost.seconds(cost.spilling(op, room), self.threads)} if self.may_spill(op) else {}
+        return ways | {SPLITTING: work + cost.split_seconds(op, room, self.threads)}
+
+    def seconds(self, op: Op) -> float:
+        """By the quickest way, with no shortcut."""
+        return cost.TASK_SECONDS + min(self.ways(op).values(), default=cost.seconds(cost.work(op), self.threads))
 
     def may_spill(self, op: Op) -> bool:
         """Whether DuckDB can be trusted to get through it in one piece, however slowly."""

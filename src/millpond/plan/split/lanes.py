@@ -49,7 +49,7 @@ def _work(op: Op) -> float:
 
 
 def _lane(goal: Goal, size: float) -> Goal | None:
-    lane = goal.for_lane()
+    lane = goal.for_sql_lane()
     is_usual = not (goal.forced or goal.failures or goal.batch_rows)
     return lane if is_usual and lane.lanes > 1 and size >= lane.lanes * goal.parts * _LEAST_BYTES else None
 

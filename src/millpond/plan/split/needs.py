@@ -49,6 +49,8 @@ class FetchRows(PlanningNeed[Sequence[Row]]):
     goal: Goal
     #: What the statistics lead the rule to expect. It is the answer where nothing runs.
     guess: Sequence[Row]
+    #: Whether it reads so little, and says so much about costs, that it is worth running for a mere trial.
+    is_sample: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any
 
@@ -53,6 +53,10 @@ class Planner:
     catalog_collates: bool = False
     #: A new one for each split by hash, or all rows of one piece would fall into the same piece again.
     seeds: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    #: Is told the seconds of each way that was weighed for an operator.
+    on_weighing: Callable[[Op, Mapping[str, float]], None] = lambda _op, _ways: None
+    #: What samples have said, so that none is drawn both for a trial and for the run.
+    samples: dict[Hashable, Any] = field(default_factory=dict)
 
     async def divide(self, op: Op, goal: Goal) -> list[Op]:
         """Plans that each fit, and whose rows in turn are those of `op`."""

@@ -1,15 +1,14 @@
 """A plan as text: the stages that the rules ask for when every need is met with an estimate."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from millpond.plan.cost import shuffle_seconds, spill_seconds
 from millpond.plan.memory import needs, plan_need
-from millpond.plan.operators import Op, Opaque, Project, Scan, Whole
+from millpond.plan.operators import ROW_WISE, Op, Opaque, Project, Scan, Whole
 from millpond.plan.shapes import shape
 from millpond.plan.shortcuts.rules import SHORTCUT
 from millpond.plan.sources.stored import Stored
-from millpond.plan.split.goal import Goal
+from millpond.plan.split.goal import SPILLING, Goal
 from millpond.plan.split.planner import Planner
 from millpond.plan.stages.backend import Binder
 from millpond.plan.stages.cutting import StagePiece, cut, uncut
@@ -27,19 +26,27 @@ class Explainer(Estimator):
     def __init__(self, planner: Planner, binder: Binder) -> None:
         # Whether a piece is split once more hangs on real sizes, and guessing at it could take thousands of stages.
         planner.deepest, planner.observers = 1, (*planner.observers, self._note)
-        planner.most_rounds = 1
+        planner.most_rounds, planner.on_weighing = 1, self._note_weighing
         super().__init__(planner, binder)
         self._blocks: list[str] = []
         #: The rules that have applied, for each stage that is being cut.
         self._applied: list[list[str]] = []
+        #: And the shortcuts that were weighed.
+        self._weighed: list[list[str]] = []
 
     async def stage(self, writes: Sequence[Write], goal: Goal) -> None:
         self._applied.append([])
+        self._weighed.append([])
         pieces = await cut(self.planner, whole := uncut(writes, goal)[0])
-        self.add(whole, pieces, self._applied.pop(), len(writes))
+        self.add(whole, pieces, self._applied.pop(), self._weighed.pop(), len(writes))
 
     def add(
-        self, whole: StagePiece, pieces: Sequence[StagePiece], rules: Sequence[str] = (), partitions: int = 1
+        self,
+        whole: StagePiece,
+        pieces: Sequence[StagePiece],
+        rules: Sequence[str] = (),
+        weighed: Sequence[str] = (),
+        partitions: int = 1,
     ) -> None:
         """A stage, and the pieces that it was cut into."""
         self.writes.append(pieces[0].write)
@@ -48,7 +55,9 @@ class Explainer(Estimator):
         count = _count(len(pieces), "piece")
         lines = [f"Stage {len(self.writes)}: {count}, predicted memory {format_size(memory)} each{spills}"]
         lines += [f"  Planned by: {'; '.join(dict.fromkeys(rules))}"] if rules else []
-        lines += _alternatives(whole.op, whole.goal.for_sql())
+        lines += dict.fromkeys(weighed)
+        if not any(rule.startswith(SHORTCUT) for rule in rules) and (ways := whole.goal.for_sql().ways(whole.op)):
+            lines.append(f"  Weighed: {_times(ways)}" + "; spilling would not suffice" * (SPILLING not in ways))
         kinds = _alike([piece.write for piece in pieces])
         for first, *others in kinds[:_MOST_SHOWN]:
             lines += [f"  {_count(1 + len(others), 'piece')} like this:"] if len(kinds) > 1 else []
@@ -68,13 +77,14 @@ class Explainer(Estimator):
         rules = self._applied[-1]
         rules.insert(sum(name.startswith(SHORTCUT) for name in rules), rule)
 
+    def _note_weighing(self, op: Op, ways: Mapping[str, float]) -> None:
+        while isinstance(op, ROW_WISE):
+            op = op.child
+        self._weighed[-1].append(f"  Weighed for {op.label}: {_times(ways)}")
 
-def _alternatives(op: Op, goal: Goal) -> list[str]:
-    """For a plan whose state does not fit."""
-    if plan_need(op).state <= (room := goal.room(op)):
-        return []
-    spilling = f"adds ~{spill_seconds(op, room, goal.threads):.1f} s" if goal.may_spill(op) else "would not suffice"
-    return [f"  Weighed: spilling {spilling}; a shuffle adds ~{shuffle_seconds(op, room, goal.threads):.1f} s"]
+
+def _times(ways: Mapping[str, float]) -> str:
+    return "; ".join(f"{way} ~{seconds:,.1f} s" for way, seconds in sorted(ways.items(), key=lambda pair: pair[1]))
 
 
 def _memory(piece: StagePiece) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from millpond.events import FOR_PLANNER
+from millpond.plan import cost
 from millpond.plan.duck.reader import Plan
 from millpond.plan.operators import Op, Project, Scan
 from millpond.plan.shapes import shape
@@ -91,6 +92,12 @@ class Write(Op):
     @property
     def label(self) -> str:
         return f"Write ({self.sink.label})"
+
+    def seconds(self, goal: Goal) -> float:
+        """As one task."""
+        kind = "byte stored" if isinstance(self.sink, ShardSink) else "byte written"
+        works = cost.work(self.child), cost.spilling(self.child, goal.room(self.child)), {kind: shape(self.child).bytes}
+        return cost.TASK_SECONDS + sum(cost.seconds(work, goal.threads) for work in works)
 
     def completed(self, job: Job, goal: Goal) -> Job:
         """From the job that selects the rows of its input, the one that writes them."""

@@ -37,7 +37,9 @@ SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / len(list_d
        sum((num_values - coalesce(stats_null_count, 0))::DOUBLE * greatest(
            (strlen(stats_min_value) + strlen(stats_max_value)) / 2,
            (data_page_offset - dictionary_page_offset) / nullif(stats_distinct_count, 0)
-       )) FILTER (type = 'BYTE_ARRAY' AND encodings LIKE '%DICTIONARY%')
+       )) FILTER (type = 'BYTE_ARRAY' AND encodings LIKE '%DICTIONARY%'),
+       count(*) > 2 AND max(try_cast(stats_min_value AS DOUBLE)) < min(try_cast(stats_max_value AS DOUBLE)),
+       count(*) > 2 AND max(stats_min_value) < min(stats_max_value)
 FROM system.main.parquet_metadata({}) GROUP BY 1
 """
 
@@ -62,6 +64,9 @@ class _Footer:
     is_dictionary: bool | None
     #: The bytes of all the strings that its dictionaries stand for.
     spelled_size: float | None
+    #: Whether some value lies inside the bounds of every row group, taken as numbers and as text.
+    numbers_overlap: bool | None
+    texts_overlap: bool | None
 
     def column(self, data_type: DataType, rows: float) -> Column:
         per_row = self.size / max(1, self.rows)
@@ -172,7 +177,9 @@ class ParquetFiles:
         data_type = self.set.types[field]
         is_time = data_type.kind in ("DATE", "TIMESTAMP")
         is_usable = data_type.is_integer or is_time or data_type == VARCHAR
-        if not is_usable or not self.footer(field) or len(self.set.files) > _MOST_FILES_FOR_CHUNKS:
+        if not is_usable or not (footer := self.footer(field)) or len(self.set.files) > _MOST_FILES_FOR_CHUNKS:
+            return []
+        if footer.numbers_overlap if data_type.is_integer else footer.texts_overlap:
             return []
         bound = "try_cast({} AS HUGEINT)" if data_type.is_integer else f"try_cast({{}}[:64] AS {data_type})::VARCHAR"
         found = self.set.ask(

@@ -18,6 +18,7 @@ from millpond.plan.operators import (
     Limit,
     Op,
     Project,
+    SetOperation,
     Whole,
     call,
     select,
@@ -41,6 +42,8 @@ async def split_aggregate(planner: Planner, op: Aggregate, goal: Goal) -> list[O
     if op.sets is not None:
         return await planner.divide(await _one_set_at_a_time(planner, op, goal), goal)
     calls = op.calls.values()
+    if not calls and _is_distinct(op.child, set(op.keys)):  # as DuckDB's plan of EXCEPT and INTERSECT has it
+        return await planner.divide(select(op.child, op.columns), goal)
     if any(c.function == "combine_aggr" for c in calls):  # merging states, of which there are few for each group
         if op.keys:
             return await by_key(planner, op, [op.keys], goal, None)
@@ -51,6 +54,12 @@ async def split_aggregate(planner: Planner, op: Aggregate, goal: Goal) -> list[O
     if not op.keys or (has_few_groups and any(_can_group_first(planner, op, c) for c in calls)):
         return await planner.divide(await _one_kind_at_a_time(planner, op, goal), goal)
     return await by_key(planner, op, [op.keys], goal, lambda piece: _one_group(planner, piece, goal))
+
+
+def _is_distinct(op: Op, names: set[str]) -> bool:
+    if isinstance(op, Project):
+        return _is_distinct(op.child, {op.items[name].name or "" for name in names} - {""})
+    return isinstance(op, SetOperation) and not op.keeps_duplicates and names == set(op.columns)
 
 
 async def _mergeable(planner: Planner, op: Aggregate, goal: Goal) -> list[Op]:

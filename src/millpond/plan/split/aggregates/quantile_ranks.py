@@ -7,7 +7,7 @@ import math
 import sys
 
 from millpond.datatype import DataType
-from millpond.plan.expressions import Expression, fresh, sql
+from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.operators import Aggregate, Call, Op, Project, extend, one_row
 from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
@@ -49,19 +49,20 @@ class Ranks:
 
         Returns one row, and for each group the SQL over it of each call's answer.
         """
-        flags: dict[str, Expression] = {}
+        picked: dict[str, Expression] = {}
         calls: dict[str, Call] = {}
 
         def answer(name: str, condition: str, count: int) -> str:
             quantile, parts = self._calls[name], []
             for pick in self._picks(name, count):
-                flags[flag := fresh()] = sql(f"{condition} AND {rank} IN ({', '.join(map(str, pick.ranks))})")
-                calls[part := fresh()] = Call(quantile.function, (quantile.args[0], *pick.args), filter=flag)
+                is_picked = f"{condition} AND {rank} IN ({', '.join(map(str, pick.ranks))})"
+                picked[value := fresh()] = sql(f"CASE WHEN {is_picked} THEN {quantile.args[0].sql} END")
+                calls[part := fresh()] = Call(quantile.function, (column(value), *pick.args))
                 parts.append(part)
             return f"[{', '.join(parts)}]" if self._fractions[name][1] else parts[0]
 
         groups = [{name: answer(name, *group) for name in self._calls} for group in counts.items()]
-        return Aggregate(extend(found, flags), (), calls, rows_per_group=max(1, shape(found).rows)), groups
+        return Aggregate(extend(found, picked), (), calls, rows_per_group=max(1, shape(found).rows)), groups
 
     def _picks(self, name: str, count: int) -> list[_Pick]:
         return [_pick(self._calls[name].function, fraction, count) for fraction in self._fractions[name][0]]

@@ -1,4 +1,4 @@
-"""EXCEPT and INTERSECT as one aggregate, to which a row that repeats costs nothing.
+"""EXCEPT and INTERSECT as one aggregate, to which a row that repeats costs nothing; or, where few do, as a join.
 
 Before: a EXCEPT ALL b. After: each distinct row of both, repeated as often as it is in a, less its count in b.
 """
@@ -7,13 +7,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from millpond.datatype import DataType
-from millpond.plan.expressions import Expression, fresh, sql
+from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.operators import (
+    NULL_SAFE,
     Aggregate,
     Bound,
     Frame,
+    Join,
+    JoinKey,
     Lateral,
     Op,
+    Project,
     SetOperation,
     SortKey,
     Window,
@@ -24,8 +28,11 @@ from millpond.plan.operators import (
     union,
     where,
 )
+from millpond.plan.shapes import shape
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
+
+_FEW_REPEATS = 2
 
 
 async def split_set_operation(planner: Planner, op: SetOperation, goal: Goal) -> list[Op]:
@@ -33,6 +40,8 @@ async def split_set_operation(planner: Planner, op: SetOperation, goal: Goal) ->
     types = await planner.types(op) if planner.has_collations(op) else {}
     strings = {name: column_type for name, column_type in types.items() if column_type.holds("VARCHAR")}
     tagged = union([extend(part, {side: sql(f"{mark}::TINYINT")}) for part, mark in ((op.left, 1), (op.right, 0))])
+    if not op.keeps_duplicates and not strings and _has_few_repeats(op.right) and not (goal.forced or goal.is_wary):
+        return await planner.divide(_as_join(op), goal)
     grouped = Aggregate(tagged, op.columns, {left: call("sum", side), both: call("count_star")})
     counted, earlier, right = _by_spelling(grouped, strings) if strings else (grouped, "0", f"({both} - {left})")
     if not op.keeps_duplicates:
@@ -44,6 +53,18 @@ async def split_set_operation(planner: Planner, op: SetOperation, goal: Goal) ->
     return await planner.divide(
         select(Lateral(where(counted, f"{times.sql} > 0"), repeat, (fresh(),)), op.columns), goal
     )
+
+
+def _has_few_repeats(op: Op) -> bool:
+    return shape(op).groups(op.columns) * _FEW_REPEATS >= shape(op).rows
+
+
+def _as_join(op: SetOperation) -> Op:
+    """It holds only the right side, and groups only the rows that are left."""
+    names = {name: fresh() for name in op.columns}
+    right = Project(op.right, {new: column(old) for old, new in names.items()})
+    keys = tuple(JoinKey(old, new, NULL_SAFE) for old, new in names.items())
+    return Aggregate(Join(op.left, right, "anti" if op.kind == "EXCEPT" else "semi", keys), op.columns, {})
 
 
 def _by_spelling(op: Aggregate, strings: Mapping[str, DataType]) -> tuple[Op, str, str]:

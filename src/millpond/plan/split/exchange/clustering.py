@@ -1,11 +1,9 @@
 """Splitting by ranges of a key that the input is already ordered on, so that each piece reads only its row groups."""
 
 import bisect
-from collections.abc import Sequence
 
-from millpond.plan.operators import Op, Project, Scan
-from millpond.plan.prune import prune
-from millpond.plan.repeatable import is_cheap
+from millpond.plan.clustering import chunks_of
+from millpond.plan.operators import Op
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import Chunk, balanced_ranges
 from millpond.plan.split.exchange.partitioning import ByRange
@@ -13,20 +11,6 @@ from millpond.sqltext import literal
 
 # Ranges pay while all pieces together read no more than this many times the input.
 _MOST_READS = 1.5
-
-
-def chunks_of(op: Op, key: str) -> Sequence[Chunk]:
-    """The statistics of the scanned column that `key` merely passes on, where filters on it keep any rows."""
-    if not is_cheap(op):
-        return []
-    op = prune(op, [key])  # which offers its filters to the source
-    while not isinstance(op, Scan):
-        name = op.items[key].name if isinstance(op, Project) else key
-        op = op.inputs[0]
-        if name is None or name not in op.columns:
-            return []
-        key = name
-    return op.source.chunks(op.fields[key])
 
 
 class KeyRanges:

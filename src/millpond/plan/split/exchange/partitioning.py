@@ -115,6 +115,14 @@ class Bucketed(Stored):
     keys: tuple[str, ...]
     partitioner: Partitioner
 
+    def in_buckets(self, buckets: range) -> Stored:
+        """They have only their share of the keys. The column with the most values stands for all keys in that."""
+        share = len(buckets) / len(self.parts[0].buckets) if self.parts else 1
+        name = max(self.keys, key=lambda key: self.columns[key].distinct)
+        key = self.columns[name]
+        fewer = replace(key, distinct=max(1, key.distinct * share), table_rows=max(1, key.table_rows * share))
+        return replace(super().in_buckets(buckets), columns={**self.columns, name: fewer})
+
 
 def own_buckets(inputs: Sequence[tuple[Op, Sequence[str]]]) -> list[list[Op]]:
     """The inputs bucket by bucket, if all are the same run of buckets of one shuffle by their keys; else nothing."""

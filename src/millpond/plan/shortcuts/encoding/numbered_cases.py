@@ -6,9 +6,11 @@ Before: s IS NOT DISTINCT FROM 'a', s IS NOT DISTINCT FROM 'b', ... After: n = 0
 from collections import Counter
 from dataclasses import replace
 
+from millpond.datatype import VARCHAR
 from millpond.plan.expressions import Expression, fresh, sql
 from millpond.plan.operators import NULL_SAFE, Op, Project, extend
 from millpond.plan.shapes import shape
+from millpond.plan.shortcuts.encoding.codes import Codes
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
 from millpond.sqltext import literal
@@ -30,8 +32,7 @@ async def rewritten(planner: Planner, op: Project, _goal: Goal) -> Op | None:
         return None
     tests = {name: test[1] for name, expr in op.items.items() if (test := _test(expr)) and test[0] == value}
     places = {text: n for n, text in enumerate(dict.fromkeys(tests.values()))}
-    lookup = f"enum_code(TRY_CAST({value} AS ENUM({', '.join(map(literal, places))})))"
-    rows = extend(op.child, {place: sql(f"coalesce({lookup}::INTEGER, -1)", "hash")})
+    rows = extend(op.child, {place: sql(Codes(VARCHAR, tuple(places)).of(value), "hash")})
     by_number = {name: sql(f"{place} = {places[text]}", "=") for name, text in tests.items()}
     return replace(op, child=rows, items={**op.items, **by_number})
 

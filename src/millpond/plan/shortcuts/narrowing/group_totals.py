@@ -5,10 +5,9 @@ Before: sum(x) OVER (PARTITION BY k). After: the rows, joined by k with sum(x) b
 
 from dataclasses import replace
 
-from millpond.plan.memory import held_bytes, own_need
+from millpond.plan.memory import own_need
 from millpond.plan.operators import Aggregate, Op, Window
 from millpond.plan.prune import prune
-from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
 from millpond.plan.split.aggregates.aggregate import by_group
 from millpond.plan.split.exchange.sampling import rows_per_key
@@ -17,17 +16,12 @@ from millpond.plan.split.planner import Planner
 from millpond.plan.split.windows import total
 
 NAME = "each partition's totals looked up"
-# Rows that must first be stored pay for that only in partitions of this many.
-_LARGE_PARTITION = 1000
 
 
 def applies(op: Op, goal: Goal) -> bool:
     if not isinstance(op, Window) or not op.partition or op.order or goal.holds(own_need(op).state):
         return False
-    if not all(total.kind(op, c) and c.function not in ("first_value", "last_value") for c in op.calls.values()):
-        return False
-    rows = shape(op.child)
-    return is_cheap(op.child) or rows.groups(op.partition) * _LARGE_PARTITION <= rows.rows * goal.scale
+    return all(total.kind(op, c) and c.function not in ("first_value", "last_value") for c in op.calls.values())
 
 
 async def rewritten(planner: Planner, op: Window, goal: Goal) -> Op | None:
@@ -37,8 +31,6 @@ async def rewritten(planner: Planner, op: Window, goal: Goal) -> Op | None:
     calls = {name: replace(call, frame=None) for name, call in op.calls.items()}
     totals = Aggregate(rows, op.partition, calls)
     measured = replace(totals, rows_per_group=await rows_per_key(planner, rows, op.partition, goal))
-    if rows is op.child and not goal.holds(held_bytes(shape(measured)), 0.8):
-        return None  # the join would shuffle the rows, as the window does
     # With few groups the aggregate has shortcuts of its own, which a measured one is taken to have been through.
     totals = totals if shape(totals).rows < 2 * shape(measured).rows else measured
     stored = await planner.store(prune(totals, totals.columns), goal)

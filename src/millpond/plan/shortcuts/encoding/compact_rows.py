@@ -12,22 +12,19 @@ from millpond.plan.operators import Aggregate, Op, Project, Sort, call
 from millpond.plan.prune import prune
 from millpond.plan.repeatable import is_cheap
 from millpond.plan.shapes import shape
-from millpond.plan.shortcuts.value_bits import source_of, values_of
+from millpond.plan.shortcuts.encoding.codes import codes_of, estimated_count
 from millpond.plan.split.exchange.clustering import KeyRanges
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
 
 NAME = "columns sent in their smallest types"
-# Measuring the columns pays for a sort of this many budgets, whose rows lose this share of their width.
-_LEAST_BUDGETS, _LEAST_SAVING = 4, 0.25
-_MOST_VALUES = 60
 _INTEGER_BITS = {"TINYINT": 7, "SMALLINT": 15, "INTEGER": 31, "BIGINT": 62}
 
 
 def applies(op: Op, goal: Goal) -> bool:
-    if not isinstance(op, Sort) or goal.holds(own_need(op).state, _LEAST_BUDGETS) or not is_cheap(op.child):
+    if not isinstance(op, Sort) or goal.holds(own_need(op).state) or not is_cheap(op.child):
         return False
-    return sum(_savings(op).values()) >= _LEAST_SAVING * shape(op).width()
+    return bool(_savings(op))
 
 
 async def rewritten(planner: Planner, op: Sort, goal: Goal) -> Op | None:
@@ -41,11 +38,10 @@ async def rewritten(planner: Planner, op: Sort, goal: Goal) -> Op | None:
             sent[small := fresh()] = cast(sent.pop(name), smaller)
             restored[name] = cast(column(small), types[name])
     for name in (name for name in _savings(op) if name not in numbers):
-        source = source_of(rows, name, _MOST_VALUES)
-        if source and (values := await values_of(planner, source, types[name], _MOST_VALUES, goal)):
-            listed = f"[{', '.join(values)}]::VARCHAR[]"
-            sent[small := fresh()] = cast(sql(f"list_position({listed}, {sent.pop(name).sql})"), DataType("TINYINT"))
-            restored[name] = cast(sql(f"({listed})[{small}]"), VARCHAR)
+        if codes := await codes_of(planner, rows, name, goal):
+            kind = DataType("UTINYINT" if len(codes) < 255 else "SMALLINT")
+            sent[small := fresh()] = cast(sql(f"{codes.of(sent.pop(name).sql)} + 1"), kind)
+            restored[name] = cast(sql(f"({codes.values})[{small}]"), VARCHAR)
     return Project(op.with_inputs(Project(rows, sent)), restored) if set(sent) != set(restored) else None
 
 
@@ -53,7 +49,7 @@ def _savings(op: Sort) -> dict[str, float]:
     """The bytes that statistics promise for each column that could be smaller."""
     savings = {}
     for name, values in shape(op).columns.items():
-        if values.type.kind == "VARCHAR" and source_of(op.child, name, _MOST_VALUES):
+        if values.type.kind == "VARCHAR" and estimated_count(op.child, name):
             savings[name] = values.width - 1
         elif values.low is not None and values.high is not None:
             smaller = _smaller(values.type, max(-values.low, values.high))

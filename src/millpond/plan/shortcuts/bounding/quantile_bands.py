@@ -4,6 +4,7 @@ A sample gives each group a band around each wanted fraction. Rows are counted b
 between bands. A running total then says exactly where each rank lies; should that be outside a band, they are widened.
 """
 
+import math
 from dataclasses import replace
 from functools import reduce
 
@@ -16,6 +17,7 @@ from millpond.plan.operators import (
     Call,
     Frame,
     Join,
+    JoinKey,
     Op,
     Project,
     Scan,
@@ -24,6 +26,7 @@ from millpond.plan.operators import (
     Window,
     call,
     extend,
+    one_row,
     union,
     where,
 )
@@ -35,10 +38,10 @@ from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner, over_samples
 
 NAME = "only values near each quantile kept"
-_MOST_GROUPS, _MOST_MARKS, _BLOCKS = 64, 9, 48
+# Each answer of each group is a column of the query that finds them, and each mark a test of every row.
+_MOST_ANSWERS, _MOST_MARKS, _BLOCKS = 512, 9, 48
 # Added to four standard errors on each side: a little for a fair sample, and then enough for input in value order.
 _MARGINS = (0.002, 1.5 / _BLOCKS)
-_USUAL_ERROR = 0.01
 _SO_FAR = Frame("ROWS", Bound("unbounded"), Bound("current"))
 
 
@@ -46,7 +49,8 @@ def applies(op: Op, goal: Goal) -> bool:
     """An aggregate whose groups have been measured is already the outcome of a plan."""
     if not isinstance(op, Aggregate) or op.sets is not None or op.rows_per_group or op.sorted_as is not None:
         return False
-    return any(map(_value, op.calls.values())) and shape(op).rows <= _MOST_GROUPS and not goal.holds(own_need(op).state)
+    is_few = shape(op).rows <= _MOST_ANSWERS
+    return is_few and any(map(_value, op.calls.values())) and not goal.holds(own_need(op).state)
 
 
 async def rewritten(planner: Planner, op: Aggregate, goal: Goal) -> Op | None:
@@ -85,21 +89,26 @@ async def _banded(planner: Planner, op: Aggregate, source: str, only: str | None
     known, size = where(union(blocks), f"{value} IS NOT NULL", 1), covered * (op.rows_per_group or 1)
     sample = Aggregate(known, op.keys, {drawn: call("list", value)}, rows_per_group=size)
     lists = await planner.store(extend(sample, {drawn: sql(f"list_sort({drawn}, 'ASC')")}), goal.for_question())
-    for margin in _MARGINS if lists.source.rows <= _MOST_GROUPS else ():
-        counted = await _counted(planner, rows, lists, ranks.marks, margin, goal)
+    for margin in _MARGINS if lists.source.rows * len(ranks.marks) <= _MOST_ANSWERS else ():
+        counted = await _counted(planner, rows, lists, ranks.marks, margin, max(1, size), goal)
         if answers := await _answers(planner, op, ranks, counted, goal):
             return answers
     return None
 
 
-async def _counted(planner: Planner, rows: Op, lists: Op, marks: list[float], margin: float, goal: Goal) -> Scan:
-    """The keys, the zone, the value if that is in a band, and the count. A bound past the sample is no bound."""
+async def _counted(
+    planner: Planner, rows: Op, lists: Op, marks: list[float], margin: float, sampled: float, goal: Goal
+) -> Scan:
+    """The keys, the zone, the value if that is in a band, and the count. A bound past the sample is no bound.
+
+    About `sampled` values of each group are in the lists.
+    """
     (*keys, value), drawn = rows.columns, lists.columns[-1]
     bounds: dict[str, Expression] = {}
     for mark in marks:
         for sign in "-+":
             place = f"round(len({drawn}) * ({mark}::DOUBLE {sign} {margin}) {sign} 2 * sqrt(len({drawn})))::BIGINT"
-            bounds[fresh()] = sql(f"CASE WHEN {place} > 0 THEN {drawn}[{place}] END")
+            bounds[fresh()] = sql(f"CASE WHEN {place} > 0 THEN {drawn}[{place}] END", "list_extract")
     bands = await planner.store(prune(extend(lists, bounds), [*keys, *bounds]), goal.for_question())
     is_low = {bound: number % 2 == 0 for number, bound in enumerate(bounds)}
     tests = {fresh(): sql(f"coalesce({value} {'>=' if low else '>'} {b}, {low})", ">") for b, low in is_low.items()}
@@ -115,7 +124,7 @@ async def _counted(planner: Planner, rows: Op, lists: Op, marks: list[float], ma
         prune(zoned, [*keys, zone, value, is_known]),
         (*keys, zone, value),
         {fresh(): call("count_if", is_known)},
-        rows_per_group=1 / min(1, 2 * len(marks) * (margin + _USUAL_ERROR)),
+        rows_per_group=1 / min(1, 2 * len(marks) * (margin + 2 / math.sqrt(sampled))),
         is_partial=True,
     )
     # A value may be counted in several rows, so slices of the input need no merge.
@@ -127,20 +136,21 @@ async def _counted(planner: Planner, rows: Op, lists: Op, marks: list[float], ma
 
 async def _answers(planner: Planner, op: Aggregate, ranks: Ranks, counted: Scan, goal: Goal) -> Op | None:
     *_, zone, value, count = counted.columns
-    total, end, rank = fresh(), fresh(), fresh()
+    total, end, owner, rank = (fresh() for _ in range(4))
     groups, group = await planner.numbered(
         Aggregate(counted, op.keys, {total: call("sum", count)}), goal.for_question()
     )
-    if groups.source.rows > 4 * _MOST_GROUPS:
+    if groups.source.rows * len(ranks.marks) > 2 * _MOST_ANSWERS:
         return None
     guess = [(n, op.rows_per_group) for n in range(int(groups.source.rows))]
     totals = await planner.rows(prune(groups, [group, total]), goal, guess=guess)
     sizes = {f"{group} = {n}": int(size) for n, size in totals if size}
-    wanted = " ".join(f"WHEN {test} THEN {ranks.among(size)}::BIGINT[]" for test, size in sizes.items())
+    pairs = [(n, place) for n, size in totals if size for place in ranks.among(int(size))]
+    lists = {name: sql(f"{[pair[n] for pair in pairs]}::BIGINT[]") for n, name in enumerate((owner, rank))}
     numbered = prune(by_group(counted, groups, op.keys), [group, zone, value, count])
     so_far = replace(call("sum", count), frame=_SO_FAR)
     running = Window(numbered, (group,), (SortKey(zone), SortKey(value)), {end: so_far})
-    each = Unnest(running, {rank: sql(f"CASE {wanted} END" if sizes else "[]::BIGINT[]")})
+    each = Join(running, Unnest(one_row(), lists), "inner", (JoinKey(group, owner),))
     found = await planner.store(where(each, f"{rank} >= {end} - {count} AND {rank} < {end}", 0), goal)
     if await planner.rows(prune(where(found, f"{value} IS NULL"), [rank]), goal, guess=[]):
         return None

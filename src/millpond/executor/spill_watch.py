@@ -1,0 +1,46 @@
+"""Giving up a query early that is on course to spill more than it may."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import duckdb
+
+from millpond.sizes import format_size
+from millpond.storage.intermediate.scratch import folder_bytes
+from millpond.tasks import Cause, Failure, TaskError
+
+#: Without these DuckDB does not count its progress.
+SETTINGS = {"enable_progress_bar": "true", "enable_progress_bar_print": "false"}
+_READING_SECONDS = 0.2
+_STACK_BYTES = 256 * 1024
+# Later than this, starting again is unlikely to be quicker than going on.
+_LATEST_PROGRESS = 0.5
+
+
+@contextlib.contextmanager
+def spill_watch(connection: duckdb.DuckDBPyConnection, folder: str, memory: int, allowance: int) -> Iterator[None]:
+    """Nothing is concluded before half of the task's memory has been spilled, since any plan may spill a little."""
+    ended, verdicts = threading.Event(), list[str]()
+
+    def watch() -> None:
+        while not ended.wait(_READING_SECONDS):
+            with contextlib.suppress(MemoryError):
+                spilled, progress = folder_bytes(folder), connection.query_progress() / 100
+                if spilled > memory / 2 and 0 < progress < _LATEST_PROGRESS and spilled / progress > allowance:
+                    verdicts.append(f"it was given up after spilling {format_size(spilled)} in {progress:.0%} of it")
+                    connection.interrupt()
+                    return
+
+    usual = threading.stack_size(_STACK_BYTES)
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    threading.stack_size(usual)
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:  # Arrow passes an interruption on as an OSError
+        if not verdicts:
+            raise
+        raise TaskError(Failure(Cause.MEMORY, verdicts[0])) from error
+    finally:
+        ended.set()
+        thread.join()

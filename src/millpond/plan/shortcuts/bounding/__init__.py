@@ -1,0 +1,1 @@
+"""Shortcuts that drop rows early, by a bound or a filter."""

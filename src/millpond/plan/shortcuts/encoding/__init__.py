@@ -1,0 +1,1 @@
+"""Shortcuts that put small numbers in the place of keys and values."""

@@ -1,0 +1,1 @@
+"""Shortcuts that carry narrow rows, and fetch or look up the rest last."""
