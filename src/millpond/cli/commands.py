@@ -14,7 +14,7 @@ from millpond.cli import arguments as grammar
 from millpond.cli.statuses import STATUSES, ScriptExit, report, safe
 from millpond.cluster.runtime import Runtime
 from millpond.errors import DiskBudgetError, MillpondError
-from millpond.processes import end_unclaimed, loaded
+from millpond.spawning import end_unclaimed, loaded
 from millpond.storage.jobs.journal import ending_for
 
 # Progress is logged only for a job that has run this long, so that a quick one leaves standard error empty.

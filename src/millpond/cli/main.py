@@ -6,16 +6,16 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from millpond import processes
+from millpond import spawning
 
 
 def main() -> NoReturn:
-    gc.disable()  # until the command has loaded: see `processes.loaded`
+    gc.disable()  # until the command has loaded: see `spawning.loaded`
     try:
         if sys.argv[1:2] in (["sql"], ["explain"], ["run"]):
-            processes.spawn_ahead(processes.WORKER)
+            spawning.spawn_ahead(spawning.WORKER, {})
         status = import_module("millpond.cli.commands").exit_status()
     finally:
-        processes.end_unclaimed()
+        spawning.end_unclaimed()
     sys.stderr.flush()
     os._exit(status)  # all is cleaned up, and unloading DuckDB would take a tenth of a short run

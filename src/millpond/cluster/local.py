@@ -9,8 +9,8 @@ from collections.abc import Callable
 import psutil
 
 from millpond.config import Config
-from millpond.processes import WORKER, claim_or_spawn, kill_group
 from millpond.scheduler.messages import Message, WorkerLeft, WorkerSaid
+from millpond.spawning import WORKER, Child, claim, kill_group
 from millpond.storage.intermediate.scratch import Scratch
 from millpond.worker import cgroups
 from millpond.worker.messages import Order, Start
@@ -23,7 +23,8 @@ class LocalWorker:
         self._number, self.slot, self._post = number, slot, post
         self._cgroup = config.cgroup
         self.folder = scratch.new_folder("worker")
-        self._process, self._channel = claim_or_spawn(WORKER)
+        child = claim(WORKER) or Child(WORKER, {})
+        self._process, self._channel = child.process, child.open_channel()
         self.has_spoken = False
         self.send(Start(config, str(scratch.path), str(self.folder), slot))
         self._listener = threading.Thread(target=self._listen, name=f"millpond-worker-{number}", daemon=True)

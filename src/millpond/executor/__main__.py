@@ -9,7 +9,7 @@ import threading
 from importlib import import_module
 
 from millpond.executor import ceiling
-from millpond.processes import loaded, parent_channel, parent_terminal
+from millpond.spawning import loaded, parent_channel, parent_terminal
 
 
 def _end_with_parent(pipe: int) -> None:

@@ -19,31 +19,11 @@ from collections.abc import Iterator
 
 import psutil
 
+from millpond.executor.environment import USUALLY_MAPPED
 from millpond.processes import anonymous_bytes
-from millpond.sizes import GiB, MiB
+from millpond.sizes import MiB
 
-_M_MMAP_THRESHOLD, _USUALLY_MAPPED, _LEAST_MAPPED = -3, 4 * MiB, MiB // 8
-# Allocators read these once, at start, so the worker sets them for each executor that it spawns.
-ENVIRONMENT = {
-    "DUCKDB_JE_MALLOC_CONF": "retain:false,dirty_decay_ms:1000,muzzy_decay_ms:0",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    "MALLOC_ARENA_MAX": "4",
-    "MALLOC_MMAP_THRESHOLD_": str(_USUALLY_MAPPED),
-    "MALLOC_TRIM_THRESHOLD_": str(16 * MiB),
-    "OMP_NUM_THREADS": "1",
-    "PYTHONFAULTHANDLER": "1",
-}
-#: Further ones where users' Python runs. The first tells the executor so.
-PYTHON_ENVIRONMENT = {
-    "_MILLPOND_RUNS_PYTHON": "1",
-    "PYTHONHASHSEED": "0",
-    "_RJEM_MALLOC_CONF": "retain:false,dirty_decay_ms:200,muzzy_decay_ms:0",
-    "POLARS_MAX_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    # Room for the stacks that `exemptions` reserves.
-    "GLIBC_TUNABLES": f"{os.environ.get('GLIBC_TUNABLES', '')}:glibc.pthread.stack_cache_size={2 * GiB}".lstrip(":"),
-}
-
+_M_MMAP_THRESHOLD, _LEAST_MAPPED = -3, MiB // 8
 _process = psutil.Process()
 _libc = ctypes.CDLL(None)
 _malloc_trim = getattr(_libc, "malloc_trim", None)
@@ -176,7 +156,7 @@ def keep_buffers_off_heap(is_on: bool) -> None:
     Those would split the holes that Arrow's batches leave, so that the heap grew with every row, all of it mapped.
     """
     if _mallopt:
-        _mallopt(_M_MMAP_THRESHOLD, _LEAST_MAPPED if is_on else _USUALLY_MAPPED)
+        _mallopt(_M_MMAP_THRESHOLD, _LEAST_MAPPED if is_on else USUALLY_MAPPED)
 
 
 def trim_heap() -> None:

@@ -209,6 +209,7 @@ def _grouping(op: Aggregate, below: Shape) -> Work:
             pairs = below.groups(names)
             parts.append(_hashing(rows + pairs, below.width(names), pairs * below.width(names)))
         parts.append({"value kept": _kept(call, rows, shape(op).rows)})
+        parts.append({"byte sorted": rows * below.width(call.columns) * _KEY_COST * bool(call.order)})
     return _total(parts)
 
 

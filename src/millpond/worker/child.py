@@ -6,6 +6,7 @@ import re
 import resource
 import shutil
 import signal
+import tempfile
 import time
 from dataclasses import field
 from pathlib import Path
@@ -13,18 +14,18 @@ from pathlib import Path
 import psutil
 
 from millpond import machine
-from millpond.executor.ceiling import ENVIRONMENT, HAS_CEILING, PYTHON_ENVIRONMENT
+from millpond.executor.ceiling import HAS_CEILING
+from millpond.executor.environment import ENVIRONMENT, PYTHON_ENVIRONMENT
 from millpond.processes import (
     anonymous_bytes,
     descendants,
     family_bytes,
-    kill_group,
     quick_bytes,
     shared_bytes,
-    spawn,
 )
 from millpond.records import dataclass
 from millpond.sizes import format_size
+from millpond.spawning import EXECUTOR, Child, claim, kill_group
 from millpond.storage.intermediate.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, Grant
 from millpond.worker import cgroups
@@ -69,11 +70,12 @@ class ExecutorProcess:
     ) -> None:
         """`python` is None for an executor that runs only SQL."""
         self.folder, self.number, self.lane, self.python = folder, number, lane, python
-        self._log = folder.with_suffix(".log")
         folder.mkdir()
         environment = ENVIRONMENT if python is None else {**ENVIRONMENT, **PYTHON_ENVIRONMENT, **dict(python)}
-        with self._log.open("wb") as log:
-            self._process, self.channel = spawn("millpond.executor", environment, log)
+        child = claim(EXECUTOR) if python is None else None
+        child = child or Child(EXECUTOR, environment, tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        assert child.log
+        self._process, self.channel, self._log = child.process, child.open_channel(), child.log
         self._subgroup = subgroups.admit(number, self._process.pid) if subgroups else None
         self._charged_to = self._subgroup or machine.memory_cgroup()
         self._oom_kills = machine.oom_kills(self._charged_to)
@@ -156,7 +158,8 @@ class ExecutorProcess:
             return Failure(Cause.MEMORY, f"the executor was killed at {format_size(self.killed_at)}, to keep the limit")
         if status == -signal.SIGKILL and machine.oom_kills(self._charged_to) > self._oom_kills:
             return Failure(Cause.MEMORY, "the kernel killed the executor at its cgroup's memory limit")
-        log = self._log.read_bytes()[-20_000:].decode(errors="replace")
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 20_000))
+        log = self._log.read().decode(errors="replace")
         # Of the stacks that Python prints as it crashes, only one matters.
         said = re.sub(r"(?s)Thread 0x.*?\n\n|\nExtension modules:.*", "", log)[:2000].strip()
         how = f"signal {_SIGNAL_NAMES.get(-status, -status)}" if status < 0 else f"status {status}"
@@ -173,4 +176,4 @@ class ExecutorProcess:
         if self._subgroup:
             cgroups.remove(self._subgroup)
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._log.unlink(missing_ok=True)
+        self._log.close()

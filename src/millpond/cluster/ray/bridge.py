@@ -24,8 +24,8 @@ from millpond.config import WORKER_SIDE, Config
 from millpond.config.layers import ARGUMENT
 from millpond.errors import CancelledError, MillpondError
 from millpond.events import Event, MemorySampled
-from millpond.processes import parent_channel
 from millpond.scheduler.messages import Message, Resolve, Submit
+from millpond.spawning import parent_channel
 from millpond.storage.intermediate import scratch
 from millpond.storage.intermediate.flight import FileServer
 from millpond.storage.stores import credentials, remote

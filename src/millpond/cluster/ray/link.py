@@ -20,8 +20,8 @@ from millpond.cluster.ray.protocol import Members, Notice, Renewed
 from millpond.config import Config
 from millpond.config.node import shortfalls
 from millpond.errors import CancelledError, MillpondError
-from millpond.processes import kill_group, spawn
 from millpond.scheduler.messages import Instruction, Message
+from millpond.spawning import Child, kill_group
 from millpond.storage.intermediate.scratch import Scratch
 from millpond.storage.stores import credentials, remote
 from millpond.storage.stores.extras import missing
@@ -58,7 +58,8 @@ class Link:
         self._variables = credentials.own()
         self._log = scratch.path / "bridge.log"
         with self._log.open("wb") as output:
-            self._process, self._channel = spawn("millpond.cluster.ray.bridge", _QUIET_RAY, output)
+            bridge = Child("millpond.cluster.ray.bridge", _QUIET_RAY, output)
+        self._process, self._channel = bridge.process, bridge.open_channel()
         try:
             self._channel.send((config, str(scratch.path)))
             while not self._members.workers:
