@@ -21,8 +21,17 @@ parser.add_argument("tables", type=Path, help="small ones, or the queries' own n
 arguments = parser.parse_args()
 
 
-def start_up() -> None:
-    subprocess.run([sys.executable, "-m", "millpond", "sql", "SELECT 1"], check=True, capture_output=True)
+def start_up() -> float:
+    """Against a Python that imports DuckDB and runs the same, by turns."""
+
+    def run(*arguments: str) -> float:
+        return seconds(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
+
+    peer = "import duckdb; print(duckdb.sql('SELECT 1'))"
+    rounds = [(run("-m", "millpond", "sql", "SELECT 1"), run("-c", peer)) for _ in range(21)]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    print(f"SELECT 1: millpond {ours:.3f} s, duckdb {theirs:.3f} s")
+    return ours / theirs
 
 
 def idle_mebibytes() -> float:
@@ -57,7 +66,7 @@ for kind in ("repeated", "new"):
         verdict(f"added to a {kind} query in a warm session, median", statistics.median(added.values()), 30, " ms")
     )
 met += [
-    verdict("millpond sql 'SELECT 1', median", statistics.median(seconds(start_up) for _ in range(9)), 1, " s"),
+    verdict("millpond sql 'SELECT 1' against DuckDB, medians", start_up(), 2),
     verdict("all processes, idle", idle_mebibytes(), 130, " MiB"),
 ]
 sys.exit(not all(met))
