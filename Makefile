@@ -71,10 +71,11 @@ test-generated: .venv/dev
 	cd tests && $(BIN)/python -m generator.writes
 
 # A missed target does not stop the run, but fails it at the end.
-bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $(DATA)/plain-tpch10 $(DATA)/tpcds2 $(DATA)/h2o
-	rm -f $(DATA)/cold.jsonl $(DATA)/squeeze.jsonl $(DATA)/missed
+bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $(DATA)/tpch50 $(DATA)/plain-tpch10 $(DATA)/tpcds2 $(DATA)/h2o
+	rm -f $(DATA)/cold.jsonl $(DATA)/squeeze.jsonl $(DATA)/variants.jsonl $(DATA)/missed
 	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/squeeze.jsonl --chart docs/images/squeeze.svg || $(MISSED)
 	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/cold.jsonl --cold --engines millpond duckdb || $(MISSED)
+	$(BIN)/python benchmarks/squeeze.py $(SHARED) $(DATA)/tpch10 $(DATA)/variants.jsonl --variants --engines millpond duckdb || $(MISSED)
 	$(BIN)/python benchmarks/merge.py $(SHARED)/tools/capped $(DATA)/tpch10 || $(MISSED)
 	$(BIN)/python benchmarks/many_table_files.py $(SHARED)/tools/capped || $(MISSED)
 	$(BIN)/python benchmarks/polars_scripts.py $(SHARED) $(DATA)/tpch10 tpch || $(MISSED)
@@ -83,11 +84,17 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $
 	$(RACE) $(DATA)/h2o benchmarks/everyday/h2o --at-most 1 || $(MISSED)
 	$(RACE) $(DATA)/tpch3 benchmarks/everyday/tpch --at-most 1 || $(MISSED)
 	$(RACE) $(DATA)/tpcds2 benchmarks/everyday/tpcds --at-most 1 || $(MISSED)
+	$(RACE) $(DATA)/tpcds2 $(SHARED)/workloads/tpcds --drop-limit || $(MISSED)
+	$(BIN)/python benchmarks/predictions.py --results $(DATA)/squeeze.jsonl $(DATA)/variants.jsonl \
+		--run $(SHARED)/workloads/h2o $(DATA)/h2o 512MiB --run $(SHARED)/workloads/tpch $(DATA)/tpch10 1GiB \
+		--run benchmarks/everyday/h2o $(DATA)/h2o 512MiB --run benchmarks/everyday/tpch $(DATA)/tpch3 512MiB \
+		--run benchmarks/everyday/tpcds $(DATA)/tpcds2 512MiB || $(MISSED)
 	$(BIN)/python benchmarks/stubborn.py $(SHARED) || $(MISSED)
 	$(BIN)/python benchmarks/overhead.py $(SHARED)/workloads/tpch $(DATA)/tpch0.01 || $(MISSED)
-	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 1.05 || $(MISSED)
+	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 1GiB --at-most 0.9 || $(MISSED)
 	$(BIN)/python benchmarks/tpch.py $(SHARED)/workloads/tpch $(DATA)/tpch10 --memory 2GiB --workers 2 --at-most 1.5 || $(MISSED)
 	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch1 $(DATA)/tpch10 || $(MISSED)
+	$(BIN)/python benchmarks/scaling.py $(SHARED)/workloads/squeeze $(DATA)/tpch10 $(DATA)/tpch50 --memory 256MiB --only 02 07 10 12 --at-most 6.5 || $(MISSED)
 	tests/cluster/run $(BIN)/python benchmarks/cluster.py $(SHARED)/workloads/tpch $(DATA)/tpch10 || $(MISSED)
 	$(BIN)/python benchmarks/simulation.py || $(MISSED)
 	$(BIN)/python benchmarks/files.py $(SHARED)/tools/capped || $(MISSED)
@@ -99,7 +106,7 @@ bench: .venv/bench $(DATA)/tpch0.01 $(DATA)/tpch1 $(DATA)/tpch3 $(DATA)/tpch10 $
 
 $(DATA)/tpch%: | .venv/dev
 	rm -rf $@.partial
-	$(BIN)/tpchgen-cli parquet -s $* $(if $(filter 10,$*),--parts 10) --output-dir=$@.partial
+	$(BIN)/tpchgen-cli parquet -s $* $(if $(filter 10 50,$*),--parts $*) --output-dir=$@.partial
 	mv $@.partial $@
 
 $(DATA)/plain-%: $(DATA)/%

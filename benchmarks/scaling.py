@@ -1,4 +1,4 @@
-"""How each job's time grows from a small set of tables to one ten times as large, under the same limit."""
+"""How each job's time grows from a small set of tables to a larger one, under the same limit."""
 
 import argparse
 import subprocess
@@ -12,6 +12,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 for name in ("queries", "small", "large"):
     parser.add_argument(name, type=Path)
 parser.add_argument("--memory", default="1GiB")
+parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="such as 01 08; by default all")
+parser.add_argument("--at-most", type=float, default=25)
 arguments = parser.parse_args()
 
 
@@ -22,8 +24,8 @@ def timed(job: Path, tables: Path) -> float:
 
 
 growth = []
-for job in sorted(arguments.queries.glob("*.sql")):
+for job in sorted(path for path in arguments.queries.glob("*.sql") if path.stem.startswith(tuple(arguments.only))):
     small, large = timed(job, arguments.small), timed(job, arguments.large)
     growth.append(large / small)
     print(f"{job.stem:24} {small:6.1f} s {large:6.1f} s {growth[-1]:5.1f} times", flush=True)
-sys.exit(not verdict("largest growth", max(growth), 25))
+sys.exit(not verdict("largest growth", max(growth), arguments.at_most))

@@ -24,6 +24,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("shared", type=Path, help="the folder with workloads/squeeze and tools")
 parser.add_argument("tables", type=Path)
 parser.add_argument("results", type=Path, help="JSON, one line for each run")
+parser.add_argument("--variants", action="store_true", help="run those of variants/, which only SQL engines have")
 parser.add_argument("--jobs", nargs="+", default=[""], metavar="PREFIX", help="such as 01 08; by default all")
 parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=ENGINES)
 parser.add_argument("--seconds", type=int, default=240, help="after which a job counts as not finished")
@@ -70,17 +71,18 @@ def measure(engine: str, job: Path) -> dict[str, object]:
         result |= watched(capped, memory, *command(engine, job), folder=folder, most=arguments.seconds)
         if result["outcome"] == "ok" and (stats := Path(folder, "stats.json")).exists():
             figures = json.loads(stats.read_text())
-            result |= {name: figures[name] for name in ("retries", "task_seconds", "out_of_memory_seconds")}
+            result |= {name: figures[name] for name in ("retries", "task_seconds", "out_of_memory_seconds", "stages")}
+            result["mebibytes"] = ENGINES[engine].mebibytes
     return result
 
 
-for job in sorted((shared / "workloads" / "squeeze").glob("*.sql")):
+for job in sorted((PEERS.with_name("variants") if arguments.variants else shared / "workloads/squeeze").glob("*.sql")):
     for engine in arguments.engines if job.stem.startswith(tuple(arguments.jobs)) else ():
         if engine == "chdb" and not job.stem.startswith(CHDB_JOBS):
             continue
         if arguments.again or engine not in load(arguments.results).get(job.stem, {}):
-            line = json.dumps(measure(engine, job))
-            print(line, flush=True)
+            result = measure(engine, job)
+            print(*(f"{name}={value}" for name, value in result.items() if name != "stages"), flush=True)
             with arguments.results.open("a") as file:
-                print(line, file=file)
-sys.exit(not report(arguments.results, arguments.chart))
+                print(json.dumps(result), file=file)
+sys.exit(not report(arguments.results, arguments.chart, 0.6 if arguments.variants else 0.4))

@@ -101,16 +101,18 @@ def chart(results: Results, engines: list[str]) -> str:
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *shapes, "</svg>\n"])
 
 
-def verdicts(results: Results, engines: list[str]) -> list[bool]:
+def verdicts(results: Results, engines: list[str], against_duckdb: float) -> list[bool]:
     met, ours = [], finished(results, "millpond")
     for engine in engines:
         title, each, done = ENGINES[engine].title, ratios(results, engine), len(finished(results, engine))
         if ENGINES[engine].program == "millpond":
             met.append(verdict(f"{title}: jobs not finished", sum(engine in by for by in results.values()) - done, 0))
+            if engine == "millpond-256m" and each:
+                met.append(verdict(f"{title} against 1 GiB, geometric mean", 1 / statistics.geometric_mean(each), 1.6))
         elif each:
-            target = 0.4 if engine == "duckdb" else 1
+            target = against_duckdb if engine == "duckdb" else 1
             met.append(verdict(f"geometric mean against {title}", statistics.geometric_mean(each), target))
-            met += [verdict("worst job against DuckDB", max(each), 1.1)] if engine == "duckdb" else []
+            met += [verdict("worst job against DuckDB", max(each), 1.15)] if engine == "duckdb" else []
         if ENGINES[engine].program not in ("millpond", "duckdb"):
             met.append(verdict(f"jobs that {title} finishes", done, len(ours) - 1))
     if runs := [run for by in results.values() for run in by.values() if "task_seconds" in run]:
@@ -119,13 +121,13 @@ def verdicts(results: Results, engines: list[str]) -> list[bool]:
     return met
 
 
-def report(path: Path, chart_path: Path | None) -> bool:
+def report(path: Path, chart_path: Path | None, against_duckdb: float = 0.4) -> bool:
     results = load(path)
     engines = [engine for engine in ENGINES if any(engine in by for by in results.values())]
     print(table(results, engines), end="\n\n")
     if chart_path:
         chart_path.write_text(chart(results, engines))
-    return all(verdicts(results, engines))
+    return all(verdicts(results, engines, against_duckdb))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 from dataclasses import field, replace
+from unittest import mock
 
 import pytest
 
@@ -52,3 +53,14 @@ def test_methods(dataclass):
 
 def test_a_record_crosses_processes():
     assert pickle.loads(pickle.dumps({Stored("a"): 1})) == {Stored("a"): 1}
+
+
+def test_an_interruption_while_a_method_is_compiled_is_not_lost():
+    @records.dataclass(frozen=True)
+    class Point:
+        x: int
+
+    one, other = Point(1), Point(1)
+    with mock.patch.object(dataclasses, "fields", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        assert one == other
+    assert one == other

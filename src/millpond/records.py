@@ -15,21 +15,23 @@ _OPTIONS = {"__init__": "init", "__repr__": "repr", "__eq__": "eq", "__hash__": 
 _NO_METHODS = dict.fromkeys(_OPTIONS.values(), False)
 
 
-class _Method:
-    """Stands in its class until it is looked up, and then puts there the method of a twin with the same fields."""
+def _deferred(owner: Any, name: str, is_frozen: bool) -> Callable[..., Any]:
+    """Stands in its class until it is called, and then puts there the method of a twin with the same fields.
 
-    def __init__(self, owner: Any, name: str, is_frozen: bool) -> None:
-        self._owner, self._name, self._is_frozen = owner, name, is_frozen
+    A descriptor would not do: Python drops an exception from the lookup of `__eq__`, even one raised for a signal.
+    """
 
-    def __get__(self, instance: object, kind: type | None = None) -> Any:
-        owner, name, fields = self._owner, self._name, dataclasses.fields(self._owner)
+    def first_call(*arguments: object, **keywords: object) -> Any:
+        fields = dataclasses.fields(owner)
         members: dict[str, object] = {each.name: copy.copy(each) for each in fields}
         members |= {"__annotations__": {each.name: each.type for each in fields}, "__doc__": owner.__name__}
         members |= {"__post_init__": None} if hasattr(owner, "__post_init__") else {}
-        options = _NO_METHODS | {_OPTIONS[name]: True, "frozen": self._is_frozen and name == "__init__"}
+        options = _NO_METHODS | {_OPTIONS[name]: True, "frozen": is_frozen and name == "__init__"}
         method = vars(dataclasses.dataclass(**options)(type(owner.__name__, (), members)))[name]
         setattr(owner, name, method)
-        return method.__get__(instance, kind)
+        return method(*arguments, **keywords)
+
+    return first_call
 
 
 def _refuse_change(_instance: object, name: str, *_value: object) -> None:
@@ -46,7 +48,7 @@ def _declared(
     own = set(vars(record))
     for name, is_wanted in {"__init__": True, "__repr__": repr, "__eq__": eq, "__hash__": eq}.items():
         if is_wanted and name not in own:
-            setattr(record, name, _Method(record, name, frozen) if frozen or name != "__hash__" else None)
+            setattr(record, name, _deferred(record, name, frozen) if frozen or name != "__hash__" else None)
     for name in ("__setattr__", "__delattr__") if frozen else ():
         setattr(record, name, _refuse_change)
     return record

@@ -145,7 +145,7 @@ def test_what_cannot_fit_fails_clearly_and_the_session_goes_on(new_session, quer
 @pytest.mark.large
 def test_a_wrong_estimate_is_corrected_by_splitting_and_then_remembered(new_session):
     """Nothing tells the planner how long these strings are."""
-    session = new_session(memory_limit="256MiB")
+    session = new_session(memory_limit="256MiB", threads_per_worker=1)  # with two, which pieces fail varies
     query = "SELECT i % 500, md5(string_agg(repeat('x', i % 3 + length(i::VARCHAR) * 2000))[:9]) FROM range({}) r(i) GROUP BY 1"  # fmt: skip
     assert_same(session, query.format(30000))
     first = session.stats()
@@ -202,7 +202,7 @@ def running_job():
 def test_a_signal_ends_everything(number, status):
     client, children = running_job()
     client.send_signal(number)
-    assert (client.communicate(), client.returncode) == (("", ""), status)
+    assert (client.communicate(timeout=60), client.returncode) == (("", ""), status)
     assert all(map(is_gone, children))
     assert (os.listdir(), os.listdir("scratch")) == (["scratch"], [])
 

@@ -1,9 +1,13 @@
 """Each shortcut gives DuckDB's answer, and is left alone where it would not."""
 
+import math
+from unittest import mock
+
 import pytest
 
 from commands import make
 from generator.rules import every_shortcut
+from millpond.plan.shortcuts import rules
 from oracle import assert_same
 
 # `id` is unique. `k` has NULLs and one group longer than a batch of the runs that are read from a sort.
@@ -187,7 +191,8 @@ def test_dates_whose_texts_are_out_of_order_give_no_ranges(new_session):
 def test_quantiles_of_groups_larger_than_the_limit(new_session, value, passes):
     make(f"COPY (SELECT i % 2 AS k, {value} AS v FROM range(6000000) r(i)) TO 't.parquet' (ROW_GROUP_SIZE 20000)")
     session = new_session(memory_limit="220MiB")
-    assert_same(session, "SELECT k, quantile_cont(v::DOUBLE, [0.31, 0.5]) FROM 't.parquet' GROUP BY k")
+    with mock.patch.object(rules, "_MOST_SHARE", math.inf):  # with so few rows it saves little
+        assert_same(session, "SELECT k, quantile_cont(v::DOUBLE, [0.31, 0.5]) FROM 't.parquet' GROUP BY k")
     assert 1 <= sum(stage["label"] == "Window (sum)" for stage in session.stats()["stages"]) <= passes
     assert session.stats()["retries"] == 0
 

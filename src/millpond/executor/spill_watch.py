@@ -14,20 +14,22 @@ from millpond.tasks import Cause, Failure, TaskError
 SETTINGS = {"enable_progress_bar": "true", "enable_progress_bar_print": "false"}
 _READING_SECONDS = 0.2
 _STACK_BYTES = 256 * 1024
-# Later than this, starting again is unlikely to be quicker than going on.
-_LATEST_PROGRESS = 0.5
+# DuckDB's progress lags where a filter skips row groups, so it is taken to be at least the first of these. Past the
+# second, starting again is unlikely to be quicker than going on.
+_LEAST_PROGRESS, _LATEST_PROGRESS = 0.1, 0.5
 
 
 @contextlib.contextmanager
 def spill_watch(connection: duckdb.DuckDBPyConnection, folder: str, memory: int, allowance: int) -> Iterator[None]:
-    """Nothing is concluded before half of the task's memory has been spilled, since any plan may spill a little."""
+    """Nothing is concluded before as much as the task's memory has been spilled, since any plan may spill a little."""
     ended, verdicts = threading.Event(), list[str]()
 
     def watch() -> None:
         while not ended.wait(_READING_SECONDS):
             with contextlib.suppress(MemoryError):
                 spilled, progress = folder_bytes(folder), connection.query_progress() / 100
-                if spilled > memory / 2 and 0 < progress < _LATEST_PROGRESS and spilled / progress > allowance:
+                is_early = 0 < progress < _LATEST_PROGRESS
+                if is_early and spilled > max(memory, allowance * max(progress, _LEAST_PROGRESS)):
                     verdicts.append(f"it was given up after spilling {format_size(spilled)} in {progress:.0%} of it")
                     connection.interrupt()
                     return

@@ -19,6 +19,7 @@ from millpond.sizes import MiB, format_size
 from millpond.storage.stores import remote
 from millpond.tasks import Cause, Failure, FileStamp, Job, Limits, Result, ToShard
 from millpond.terminal import printable
+from millpond.waiting import result_of
 
 # Reserved beside a limit of the user's, for the executor's interpreter and libraries.
 _INTERPRETER_BYTES = 64 * MiB
@@ -140,10 +141,10 @@ class Execution:
 
     def outcome(self, job: Job, stage: Stage | None = None, options: TaskOptions = _USUAL) -> Result | Failure:
         """Run a job that cannot be split. If it runs out of memory, it is tried once more with one thread."""
-        outcome = self.submit(job, stage, options)[1].result()
+        outcome = result_of(self.submit(job, stage, options)[1])
         if isinstance(outcome, Failure) and outcome.cause is Cause.MEMORY and not options.may_split:
             capacity = self.runtime.config.capacity
-            return self.submit(replace(job, frugal=True), stage, replace(options, memory=capacity))[1].result()
+            return result_of(self.submit(replace(job, frugal=True), stage, replace(options, memory=capacity))[1])
         return outcome
 
     def run_whole(self, job: Job, label: str, stage: Stage | None = None, options: TaskOptions = _USUAL) -> Result:

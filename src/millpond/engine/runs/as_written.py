@@ -21,6 +21,7 @@ from millpond.plan.split.scans import is_unreadable
 from millpond.plan.stages.cutting import is_long_scan
 from millpond.plan.stages.writing import Sink, Write
 from millpond.tasks import Cause, Failure, Result
+from millpond.waiting import result_of
 
 
 def runs_as_written(inspector: SnapshotInspector, analysis: Analysis, sink: Sink, goal: Goal, streams: bool) -> bool:
@@ -52,7 +53,7 @@ def run_as_written(tasks: PieceTasks, analysis: Analysis, sink: Sink, goal: Goal
     job = replace(analysis.job, stamps=analysis.stamps, tuning=RECURSING if may_recurse else analysis.job.tuning)
     job = sink.deliver(sized(job, op, goal), op, goal)
     stage = Stage(execution.runtime.new_id(), "", 1, 0, (), FITS, sink.label)
-    outcome = execution.submit(job, describe_stage(stage, tasks.planner, Write(op, sink), goal))[1].result()
+    outcome = result_of(execution.submit(job, describe_stage(stage, tasks.planner, Write(op, sink), goal))[1])
     if isinstance(outcome, Failure) and outcome.cause is not Cause.MEMORY:
         above = job.sql.partition(analysis.job.sql)[0].count("\n")  # the sink's lines, which the user did not write
         message = re.sub(r"(?m)^LINE (\d+):", lambda line: f"LINE {int(line[1]) - above}:", outcome.message)

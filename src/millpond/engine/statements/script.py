@@ -91,8 +91,9 @@ class Scripts:
 
     def define_views(self, find: Callable[[SnapshotInspector], Mapping[str, str]], script: str) -> None:
         """`find` gives the query of each view that the script may use."""
+        check_script(script, self._engine.runtime.config.memory_limit)
+        read_script("")  # the parser starts now, while the executor does
         with self._engine.actions.doing(titled(script)):
-            self._statements(script)  # first, so that the parser starts while the executor does
             definitions.define_views(self._engine, find(SnapshotInspector(self._engine)), script)
 
     def _statements(self, script: str) -> list[tuple[Statement, set[str]]]:

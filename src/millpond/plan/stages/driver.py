@@ -3,14 +3,16 @@
 All of it happens on the caller's thread. What runs side by side is the tasks that several stages are waiting for.
 """
 
+import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from millpond.plan.split.needs import PlanningNeed, Together
 from millpond.records import dataclass
+from millpond.waiting import WAKING_SECONDS
 
 _T = TypeVar("_T")
 _Steps = Generator[PlanningNeed[Any], Any, Any]
@@ -46,7 +48,8 @@ class Driver:
     def run(self, work: Awaitable[_T]) -> _T:
         result = self._start(work, 0)
         while not result.done():
-            self._resume(*self._ready.get())
+            with contextlib.suppress(Empty):
+                self._resume(*self._ready.get(timeout=WAKING_SECONDS))
         return result.result()
 
     def _start(self, work: Awaitable[_T], depth: int) -> Future[_T]:
