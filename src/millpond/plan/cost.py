@@ -6,7 +6,7 @@ The rates only have to rank the ways to run one plan, so a faster or slower mach
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from millpond.plan.clustering import is_clustered
 from millpond.plan.columns import Column, describe
@@ -28,6 +28,7 @@ from millpond.plan.operators import (
     Window,
 )
 from millpond.plan.shapes import Shape, shape
+from millpond.plan.split.late_columns import narrowest
 from millpond.sizes import MiB
 
 #: Nanoseconds of one thread for each unit of work.
@@ -41,7 +42,7 @@ RATES = {
     "byte sorted": 1.5,
     "value kept": 50.0,
     "pair compared": 1.0,
-    "byte spilled": 6.4,
+    "byte spilled": 4.5,
     "byte stored": 4.0,
     "byte fetched": 1.5,
     "byte written": 3.5,
@@ -64,7 +65,7 @@ _ONE_GROUP_COST = 3
 # An aggregate spills by appending to partitions that it has anyway.
 _AGGREGATE_SPILL = 1 / 4
 # DuckDB goes over what it has spilled again. With this many times the room in state, each byte costs double.
-_DOUBLING_RATIO, _SORTS_DOUBLING_RATIO = 16, 8
+_DOUBLING_RATIO, _SORTS_DOUBLING_RATIO = 12, 8
 # An operator whose state takes less of the room than this keeps it, while others spill or are cut.
 _KEPT_SHARE = 1 / 4
 
@@ -93,7 +94,8 @@ def spilling(op: Op, room: float) -> Work:
         elif need.dragged:
             size = need.spillable + need.dragged
         else:
-            return input_bytes(each) * (1 - 1 / ratio) * (1 + ratio / _SORTS_DOUBLING_RATIO)
+            size = input_bytes(each) * (1 + (_frames(each) if isinstance(each, Window) else 0))  # their trees spill too
+            return size * (1 - 1 / ratio) * (1 + ratio / _SORTS_DOUBLING_RATIO)
         return size * (1 + ratio / _DOUBLING_RATIO)
 
     return {"byte spilled": sum(spilled(*each) for each in needs(op))}
@@ -119,7 +121,7 @@ def input_bytes(op: Op) -> float:
 
 def _unsorted_bytes(op: Op) -> float:
     """Of the inputs that must be shuffled, since they are not clustered on a key that the operator can be split by."""
-    keys: list[Iterable[str]] = [()] * len(op.inputs)
+    keys: list[Sequence[str]] = [()] * len(op.inputs)
     match op:
         case Aggregate(sets=None):
             keys = [op.keys]
@@ -130,7 +132,8 @@ def _unsorted_bytes(op: Op) -> float:
         case Join():
             keys = [[key.left for key in op.keys], [key.right for key in op.keys]]
     pairs = zip(op.inputs, keys, strict=True)
-    return sum(shape(rows).bytes for rows, names in pairs if not any(is_clustered(rows, name) for name in names))
+    unsorted = ((rows, names) for rows, names in pairs if not any(is_clustered(rows, name) for name in names))
+    return sum(shape(narrowest(rows, names)).bytes for rows, names in unsorted)
 
 
 def _repeats(op: Aggregate) -> float:
@@ -160,10 +163,7 @@ def _own_work(op: Op) -> Work:
         case Aggregate():
             return _grouping(op, below)
         case Window() if own_need(op).state:
-            framed = sum(
-                bool(op.order and call.frame) and call.function not in _BY_POSITION for call in op.calls.values()
-            )
-            calls = {"value kept": below.rows * (len(op.calls) / 2 + framed * _FRAME_COST)}
+            calls = {"value kept": below.rows * (len(op.calls) / 2 + _frames(op) * _FRAME_COST)}
             return _total([_sorting(below, [*op.partition, *(key.column for key in op.order)]), calls])
         case Sort():
             return _sorting(below, [key.column for key in op.keys])
@@ -174,6 +174,10 @@ def _own_work(op: Op) -> Work:
         case SetOperation():
             return _hashing(below.rows + shape(op.right).rows, below.width(), own_need(op).state)
     return {}
+
+
+def _frames(op: Window) -> int:
+    return sum(bool(op.order and call.frame) and call.function not in _BY_POSITION for call in op.calls.values())
 
 
 def _computing(expressions: Iterable[Expression], below: Shape) -> Work:

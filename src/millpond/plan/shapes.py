@@ -128,6 +128,8 @@ def _result(call: Call, below: Shape, group_rows: float) -> Column:
     if keeps_several(call):
         count = min(group_rows, kept_values(call))
         return Column(HANDLE + count * value.width, elements=count)
+    if call.function == "ntile" and value.high:
+        return Column(8, value.high)
     if call.function in _RETURNS_AN_INPUT:
         return value
     return Column(16 if call.function == "sum" or any(call.around) else 8)

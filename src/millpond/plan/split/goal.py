@@ -20,6 +20,8 @@ _ARROW_BYTES = 22 << 20
 _SMALLEST_SHARE = 48 << 20
 # Each further executor on a worker needs this much, with its interpreter and libraries.
 _LANE_BYTES = 256 << 20
+# Pieces that run side by side take this share of the time.
+_IN_LANES = 0.8
 # Lanes have equal numbers of threads, which may leave this share of them over.
 _IDLE_SHARE = 0.15
 # With less than this each, threads only cause spilling, however many were asked for.
@@ -148,6 +150,7 @@ class Goal:
             return {}
         work = cost.seconds(cost.work(op), self.threads)
         ways = {SPILLING: work + cost.seconds(cost.spilling(op, room), self.threads)} if self.may_spill(op) else {}
+        work *= _IN_LANES if self.for_lane().lanes > 1 else 1
         return ways | {SPLITTING: work + cost.split_seconds(op, room, self.threads)}
 
     def seconds(self, op: Op) -> float:
