@@ -53,10 +53,11 @@ def buffer_bytes(job: Job, grant: Grant) -> int:
     """How many bytes of rows a shuffle gathers before it sorts them into buckets.
 
     No more than gives each bucket a fair block: a small buffer stays in the CPU's cache and in the allocator's heap.
+    But each block costs as much as copying many kilobytes, so a task with memory to spare gives more of it.
     """
     if not isinstance(job.output, ToShard) or job.output.buckets == 1:
         return 0
-    return min(16 * MiB, grant.memory // 24, job.output.buckets * _BLOCK_BYTES)
+    return min(16 * MiB, grant.memory // (8 if job.holds_little else 24), job.output.buckets * _BLOCK_BYTES)
 
 
 def destination(job: Job) -> str | None:

@@ -14,9 +14,9 @@ from millpond.tasks import Cause, Failure, TaskError
 SETTINGS = {"enable_progress_bar": "true", "enable_progress_bar_print": "false"}
 _READING_SECONDS = 0.2
 _STACK_BYTES = 256 * 1024
-# DuckDB's progress lags where a filter skips row groups, so it is taken to be at least the first of these. Past the
-# second, starting again is unlikely to be quicker than going on.
-_LEAST_PROGRESS, _LATEST_PROGRESS = 0.1, 0.5
+# Less than this after so much spilling means that DuckDB is not counting the work in hand. Past the second, starting
+# again is unlikely to be quicker than going on.
+_LEAST_PROGRESS, _LATEST_PROGRESS = 0.005, 0.5
 
 
 @contextlib.contextmanager
@@ -28,8 +28,7 @@ def spill_watch(connection: duckdb.DuckDBPyConnection, folder: str, memory: int,
         while not ended.wait(_READING_SECONDS):
             with contextlib.suppress(MemoryError):
                 spilled, progress = folder_bytes(folder), connection.query_progress() / 100
-                is_early = 0 < progress < _LATEST_PROGRESS
-                if is_early and spilled > max(memory, allowance * max(progress, _LEAST_PROGRESS)):
+                if _LEAST_PROGRESS < progress < _LATEST_PROGRESS and spilled > max(memory, allowance * progress):
                     verdicts.append(f"it was given up after spilling {format_size(spilled)} in {progress:.0%} of it")
                     connection.interrupt()
                     return

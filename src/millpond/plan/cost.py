@@ -62,6 +62,8 @@ _FRAME_COST = 6
 _BY_POSITION = {"row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"}
 # A single group that does not fit takes several passes, which cost about this many shuffles.
 _ONE_GROUP_COST = 3
+# DuckDB narrows columns by their statistics before it holds them, but has none for a set of files.
+_FULL_WIDTH_COST = 2
 # An aggregate spills by appending to partitions that it has anyway.
 _AGGREGATE_SPILL = 1 / 4
 # DuckDB goes over what it has spilled again. With this many times the room in state, each byte costs double.
@@ -98,7 +100,8 @@ def spilling(op: Op, room: float) -> Work:
             return size * (1 - 1 / ratio) * (1 + ratio / _SORTS_DOUBLING_RATIO)
         return size * (1 + ratio / _DOUBLING_RATIO)
 
-    return {"byte spilled": sum(spilled(*each) for each in needs(op))}
+    is_narrowed = all(len(scan.source.stamps) <= 1 for scan in op.walk() if isinstance(scan, Scan))
+    return {"byte spilled": sum(spilled(*each) for each in needs(op)) * (1 if is_narrowed else _FULL_WIDTH_COST)}
 
 
 def split_seconds(op: Op, room: float, threads: int) -> float:

@@ -95,6 +95,8 @@ class Job:
     most_spill: int | None = None
     #: Whether it is given up as soon as it is on course to spill that much.
     watches_spill: bool = False
+    #: Whether DuckDB should need no more than a quarter of the task's memory.
+    holds_little: bool = False
     #: One thread and early spilling, for a piece that has already run out of memory.
     frugal: bool = False
     #: For a job that changes a database: a file made just before the commit, which stops a retry from repeating it.

@@ -143,7 +143,7 @@ class FileSink(Sink):
         return _sorted_first_by(plan.op, keys)
 
     def deliver(self, job: Job, piece: Op, goal: Goal) -> Job:
-        share = goal.capacity / (goal.threads * goal.scale)
+        share = goal.capacity / (goal.fed_threads(piece) * goal.scale)
         size = min(share * _MOST_GROUP_SHARE, max(share * _USUAL_GROUP_SHARE, _FAIR_GROUP_BYTES))
         rows = int(max(1, size / (shape(piece).width() + 1)))
         tuning, options = dict(job.tuning), self.options

@@ -16,7 +16,7 @@ from millpond.events import Stage
 from millpond.plan.duck import collations, dialect
 from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.memory import plan_need
-from millpond.plan.operators import Op, Opaque, Scan
+from millpond.plan.operators import Aggregate, Filter, Limit, Op, Opaque, Project, Scan, Sort, Union, Unnest, Window
 from millpond.plan.render import render
 from millpond.plan.repeatable import is_repeatable
 from millpond.plan.shapes import shape
@@ -32,6 +32,7 @@ from millpond.tasks import Cause, Failure, Job, Result, ToRows, ToTypes
 
 # A task that fills a table buffers rows, compresses them and indexes them, so stored data must make room for it.
 _TABLE_COPIES = 4
+_JOINS_NOTHING = (Scan, Project, Filter, Unnest, Aggregate, Window, Sort, Limit, Union)
 
 
 class PieceTasks:
@@ -135,13 +136,19 @@ def reads_catalog(op: Op) -> bool:
 def sized(job: Job, op: Op, goal: Goal) -> Job:
     """The job with batches and threads that suit the width of its rows."""
     rows, threads = shape(op).batch_rows(), max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1)))
+    settings = {**job.tuning, **(tuning(op, goal.room(op), goal.threads) if goal.scale == 1 else {})}
+    is_watched = scanned_bytes(op) > goal.capacity / 4 and bool(plan_need(op).state)
+    if is_watched and job.is_generated and all(isinstance(below, _JOINS_NOTHING) for below in op.walk()):
+        settings |= dialect.COUNTING_PROGRESS
     return replace(
         job,
-        tuning={**job.tuning, **(tuning(op, goal.room(op), goal.threads) if goal.scale == 1 else {})},
+        tuning=settings,
         output_rows=min(rows, goal.batch_rows or rows),
         input_rows=goal.batch_rows,
-        most_threads=min(threads, goal.fed_threads) if plan_need(op).state and goal.may_share else threads,
+        most_threads=min(threads, goal.fed_threads(op)),
         most_spill=None if job.needs_python else spill_allowance(op, goal),
-        watches_spill=scanned_bytes(op) > goal.capacity / 4 and bool(plan_need(op).state),
+        watches_spill=is_watched,
+        holds_little=not (goal.failures or plan_need(op).state or job.needs_python)
+        and plan_need(op).total(goal.threads) < goal.capacity / 4,
         frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and unsplit(op))),
     )

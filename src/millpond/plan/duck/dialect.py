@@ -20,6 +20,9 @@ PLANNING = {
 #: in one stage is merely read in the next.
 RUNNING = {"disabled_optimizers": "join_order,build_side_probe_side", "preserve_insertion_order": "true"}
 
+#: DuckDB weighs its progress by sizes that it estimates only while it orders joins. A piece with none can allow that.
+COUNTING_PROGRESS = {"disabled_optimizers": "build_side_probe_side"}
+
 #: With one thread and none for reading, DuckDB 2.0.1 waits for ever in a recursion whose step scans a Parquet file.
 RECURSING = {"async_threads": "1"}
 

@@ -25,7 +25,9 @@ _IN_LANES = 0.8
 # Lanes have equal numbers of threads, which may leave this share of them over.
 _IDLE_SHARE = 0.15
 # With less than this each, threads only cause spilling, however many were asked for.
-_THREAD_BYTES = 64 << 20
+_THREAD_BYTES = 96 << 20
+# A second thread pays even so, if its buffers take no more than this share.
+_NARROW_SHARE = 1 / 16
 MOST_PIECES = 4096
 #: The ways to run a plan whose state does not fit.
 SPILLING, SPLITTING = "spilling", "a split"
@@ -60,11 +62,6 @@ class Goal:
     @property
     def budget(self) -> float:
         return self.capacity - self.reserved
-
-    @property
-    def fed_threads(self) -> int:
-        """Those that a plan with state should use. Each has a part of that state to itself."""
-        return min(self.threads, max(2, self.capacity // _THREAD_BYTES))
 
     @property
     def is_wary(self) -> bool:
@@ -116,9 +113,17 @@ class Goal:
     def parts_for(self, op: Op) -> int:
         return self.parts if self.forced else max(1, min(self.parts, int(scanned_bytes(op) // _SMALLEST_SHARE)))
 
+    def fed_threads(self, op: Op) -> int:
+        """Those that the plan has memory for. Each has buffers, and a part of any state, to itself."""
+        need = plan_need(op)
+        is_narrow = need.buffers <= self.capacity * _NARROW_SHARE
+        if not self.may_share or (is_narrow and not need.state):
+            return self.threads
+        return min(self.threads, max(1 + is_narrow, self.capacity // _THREAD_BYTES))
+
     def room(self, op: Op) -> float:
         """What is left for state beside the plan's buffers."""
-        return max(self.budget - plan_need(op).buffers * self.fed_threads, self.budget / 3)
+        return max(self.budget - plan_need(op).buffers * self.fed_threads(op), self.budget / 3)
 
     def holds(self, state: float, share: float = 1) -> bool:
         return state * self.scale <= self.budget * share
