@@ -64,8 +64,8 @@ _BY_POSITION = {"row_number", "rank", "dense_rank", "percent_rank", "cume_dist",
 _ONE_GROUP_COST = 3
 # DuckDB narrows columns by their statistics before it holds them, but has none for a set of files.
 _FULL_WIDTH_COST = 2
-# An aggregate spills by appending to partitions that it has anyway.
-_AGGREGATE_SPILL = 1 / 4
+# An aggregate spills by appending to partitions that it has anyway. A join first makes them, for both sides.
+_AGGREGATE_SPILL, _JOIN_SPILL = 1 / 4, 2
 # DuckDB goes over what it has spilled again. With this many times the room in state, each byte costs double.
 _DOUBLING_RATIO, _SORTS_DOUBLING_RATIO = 12, 8
 # An operator whose state takes less of the room than this keeps it, while others spill or are cut.
@@ -94,7 +94,7 @@ def spilling(op: Op, room: float) -> Work:
         if isinstance(each, Aggregate):
             size = max(need.spillable * (1 - 1 / ratio) * _repeats(each), input_bytes(each)) * _AGGREGATE_SPILL
         elif need.dragged:
-            size = need.spillable + need.dragged
+            size = (need.spillable + need.dragged) * _JOIN_SPILL
         else:
             size = input_bytes(each) * (1 + (_frames(each) if isinstance(each, Window) else 0))  # their trees spill too
             return size * (1 - 1 / ratio) * (1 + ratio / _SORTS_DOUBLING_RATIO)
