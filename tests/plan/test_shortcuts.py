@@ -193,7 +193,7 @@ def test_quantiles_of_groups_larger_than_the_limit(new_session, value, passes):
     session = new_session(memory_limit="220MiB")
     with mock.patch.object(rules, "_MOST_SHARE", math.inf):  # with so few rows it saves little
         assert_same(session, "SELECT k, quantile_cont(v::DOUBLE, [0.31, 0.5]) FROM 't.parquet' GROUP BY k")
-    assert 1 <= sum(stage["label"] == "Window (sum)" for stage in session.stats()["stages"]) <= passes
+    assert 1 <= sum(stage["label"] == "Aggregate (count_if)" for stage in session.stats()["stages"]) <= passes
     assert session.stats()["retries"] == 0
 
 

@@ -42,7 +42,7 @@ RATES = {
     "byte sorted": 1.5,
     "value kept": 50.0,
     "pair compared": 1.0,
-    "byte spilled": 4.5,
+    "byte spilled": 6.4,
     "byte stored": 4.0,
     "byte fetched": 1.5,
     "byte written": 3.5,
@@ -67,7 +67,7 @@ _FULL_WIDTH_COST = 2
 # An aggregate spills by appending to partitions that it has anyway. A join first makes them, for both sides.
 _AGGREGATE_SPILL, _JOIN_SPILL = 1 / 4, 2
 # DuckDB goes over what it has spilled again. With this many times the room in state, each byte costs double.
-_DOUBLING_RATIO, _SORTS_DOUBLING_RATIO = 12, 8
+_DOUBLING_RATIO, _SORTS_DOUBLING_RATIO = 16, 8
 # An operator whose state takes less of the room than this keeps it, while others spill or are cut.
 _KEPT_SHARE = 1 / 4
 

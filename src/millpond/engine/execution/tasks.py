@@ -193,7 +193,7 @@ def error_for(
             advice = too_large(config, cause, need, "change the query so that this step has less to hold")
             return OutOfMemoryError(f"{advice} The last attempt said: {failure.message}")
         case Cause.DISK:
-            if "budget" in failure.message or "max_temp_directory_size" in failure.message:
+            if any(sign in failure.message for sign in ("budget", "max_temp_directory_size", "failed to offload")):
                 problem = f"the query's scratch files passed the disk budget of {format_size(config.disk_budget)}"
             else:
                 problem = f"a disk is full ({failure.message})"
