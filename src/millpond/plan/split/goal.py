@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from millpond.config.resolving import THREAD_BYTES
 from millpond.plan import cost
 from millpond.plan.memory import needs, plan_need
 from millpond.plan.operators import Op, Scan
@@ -24,9 +25,7 @@ _LANE_BYTES = 256 << 20
 _IN_LANES = 0.8
 # Lanes have equal numbers of threads, which may leave this share of them over.
 _IDLE_SHARE = 0.15
-# With less than this each, threads only cause spilling, however many were asked for.
-_THREAD_BYTES = 96 << 20
-# A second thread pays even so, if its buffers take no more than this share.
+# A second thread pays even with less than `THREAD_BYTES`, if its buffers take no more than this share.
 _NARROW_SHARE = 1 / 16
 MOST_PIECES = 4096
 #: The ways to run a plan whose state does not fit.
@@ -119,7 +118,7 @@ class Goal:
         is_narrow = need.buffers <= self.capacity * _NARROW_SHARE
         if not self.may_share or (is_narrow and not need.state):
             return self.threads
-        return min(self.threads, max(1 + is_narrow, self.capacity // _THREAD_BYTES))
+        return min(self.threads, max(1 + is_narrow, self.capacity // THREAD_BYTES))
 
     def room(self, op: Op) -> float:
         """What is left for state beside the plan's buffers."""
@@ -147,7 +146,7 @@ class Goal:
             return False
         if is_guess and (need.spillable + need.dragged) * self.scale <= self.capacity * _SPILL_TOLERANCE:
             return True
-        return self.scale == 1 and self.ways(op)[SPILLING] < self.ways(op)[SPLITTING]
+        return self.scale == 1 and (ways := self.ways(op))[SPILLING] < ways[SPLITTING]
 
     def ways(self, op: Op) -> dict[str, float]:
         """The seconds that each safe way would take. Empty if the plan's state fits."""
