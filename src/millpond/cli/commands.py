@@ -78,6 +78,8 @@ def _run(arguments: argparse.Namespace) -> None:
     with contextlib.closing(Runtime(settings)) as runtime:
         end_unclaimed()  # a cluster has its own workers
         # Imported only now, so that the workers start while DuckDB loads here.
+        if arguments.command in ("sql", "explain"):
+            import_module("millpond.plan.duck.syntax").start_parser()
         command = _command("sql" if arguments.command == "explain" else arguments.command)
         if is_job and settings.job_root and "job_id" not in settings.given:
             logging.getLogger("millpond").warning("to resume this job, add --job-id %s", settings.job_id)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import field
@@ -94,7 +93,7 @@ class StageRecord:
 
     @property
     def typical_seconds(self) -> float | None:
-        return statistics.median(self.seconds) if self.seconds else None
+        return sorted(self.seconds)[(len(self.seconds) - 1) // 2] if self.seconds else None
 
 
 @dataclass(slots=True, eq=False)

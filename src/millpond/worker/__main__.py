@@ -5,7 +5,6 @@ import gc
 import os
 import tempfile
 import time
-from pathlib import Path
 
 from millpond import spawning
 from millpond.executor.environment import ENVIRONMENT
@@ -16,6 +15,8 @@ def main() -> None:
     parent = os.getppid()
     with contextlib.suppress(OSError):  # with no temporary folder, it starts once the scratch folder is known
         spawning.spawn_ahead(spawning.EXECUTOR, ENVIRONMENT, tempfile.TemporaryFile())  # noqa: SIM115
+
+    from pathlib import Path
 
     from millpond.storage.intermediate import scratch
     from millpond.worker.loop import OverLimit, Worker

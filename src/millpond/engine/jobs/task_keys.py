@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import duckdb
 from xxhash import xxh3_128_hexdigest
 
 from millpond.plan.expressions import FRESH_NAME
@@ -51,6 +50,8 @@ def task_key(job: Job, shards: Mapping[int, str], catalog: str, mirror: Path | N
 
     `mirror` is a folder that has another path in each run.
     """
+    import duckdb
+
     environment, describer = job.environment, _Describer(shards)
     query = describer.query(job.sql, job.inputs)
     output = describer.output(job.output)

@@ -4,8 +4,6 @@ import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-import duckdb
-
 from millpond.engine.output.widening import Columns, parsed
 from millpond.engine.session.engine import Engine
 from millpond.engine.session.inspector import SnapshotInspector
@@ -57,6 +55,8 @@ class StoredColumns:
         if not is_in_memory and (remote.is_url(path) or not self._engine.runtime.is_cluster):
             self._engine.urls.note([path])
             return SnapshotInspector(self._engine).ask(sql)
+        import duckdb
+
         try:
             with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
                 if is_in_memory:

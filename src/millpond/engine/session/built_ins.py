@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Set
 
-import duckdb
+import _duckdb
 
 from millpond.engine.frames.relations import Shadowed, Step
 from millpond.plan.duck.query_text import with_built_in_calls
@@ -55,6 +55,6 @@ def _pieces(query: str) -> list[str]:
     if _OPEN not in query:
         return [query]
     data, signs = query.encode(), (_OPEN.encode(), _CLOSE.encode())  # DuckDB's offsets count bytes
-    marks = [place for place, _ in duckdb.tokenize(query) if data.startswith(signs, place)]
+    marks = [place for place, _ in _duckdb.tokenize(query) if data.startswith(signs, place)]
     starts = [0, *(place + len(_OPEN) for place in marks)]
     return [data[start:stop].decode() for start, stop in zip(starts, [*marks, len(data)], strict=True)]

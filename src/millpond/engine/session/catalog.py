@@ -8,7 +8,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import duckdb
+import _duckdb
 
 from millpond.cluster.runtime import Runtime
 from millpond.engine.session.locks import ReadWriteLock
@@ -52,6 +52,6 @@ class Catalog:
 
 def _own_time_zone() -> tuple[str, ...]:
     """Nodes may each have another, and the pieces of one query must agree."""
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with _duckdb.connect(config={"threads": 1}) as connection:
         ((zone,),) = connection.execute("SELECT current_setting('TimeZone')").fetchall()
     return (f"SET TimeZone = {literal(zone)}",)

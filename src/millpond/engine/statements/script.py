@@ -92,7 +92,6 @@ class Scripts:
     def define_views(self, find: Callable[[SnapshotInspector], Mapping[str, str]], script: str) -> None:
         """`find` gives the query of each view that the script may use."""
         check_script(script, self._engine.runtime.config.memory_limit)
-        read_script("")  # the parser starts now, while the executor does
         with self._engine.actions.doing(titled(script)):
             definitions.define_views(self._engine, find(SnapshotInspector(self._engine)), script)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import duckdb
+import _duckdb
 
 from millpond.errors import QueryError
 from millpond.plan.duck import syntax
@@ -69,7 +69,7 @@ def single_query(script: str) -> Select | None:
     return None
 
 
-def _kind(statement: duckdb.Statement, words: _Words) -> str:
+def _kind(statement: _duckdb.Statement, words: _Words) -> str:
     """DuckDB's type for the statement; or, where it expands one into several, for the one that was written."""
     try:
         kind: str = statement.type.name

@@ -1,4 +1,7 @@
-"""DuckDB's parser, as a library: text to syntax tree and back. Nothing is bound or evaluated in this process."""
+"""DuckDB's parser, as a library: text to syntax tree and back. Nothing is bound or evaluated in this process.
+
+The client loads only DuckDB's extension module. The package around it takes four times as long to import.
+"""
 
 import json
 import os
@@ -8,7 +11,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-import duckdb
+import _duckdb
 
 from millpond.errors import QueryError
 
@@ -23,8 +26,18 @@ class NotUnderstood(Exception):
 
 
 @cache
-def _parser() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": 1, "async_threads": 0, "enable_external_access": False})
+def _parser() -> _duckdb.DuckDBPyConnection:
+    return _duckdb.connect(config={"threads": 1, "async_threads": 0, "enable_external_access": False})
+
+
+def start_parser() -> None:
+    """Connect in the background. That takes as long as loading a hundred modules, and needs no GIL."""
+
+    def connect() -> None:
+        with _lock:
+            _parser()
+
+    threading.Thread(target=connect, name="millpond-parser", daemon=True).start()
 
 
 def _call(function: str, text: str) -> str:
@@ -33,11 +46,11 @@ def _call(function: str, text: str) -> str:
     return result
 
 
-def statements(script: str) -> list[duckdb.Statement]:
+def statements(script: str) -> list[_duckdb.Statement]:
     try:
         with _lock:
             return _parser().extract_statements(script)
-    except duckdb.Error as error:
+    except _duckdb.Error as error:
         raise QueryError(str(error)) from None
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-import duckdb
+import _duckdb
 
 from millpond.records import dataclass
 
@@ -90,10 +90,10 @@ def _tokens(text: str) -> Iterator[Token]:
 
 def _pieces(text: str) -> Iterator[tuple[int, str]]:
     data = text.encode()
-    marks = [*duckdb.tokenize(text), (len(data), None)]  # offsets count bytes
+    marks = [*_duckdb.tokenize(text), (len(data), None)]  # offsets count bytes
     position = len(data[: marks[0][0]].decode())
     for (start, kind), (stop, _) in itertools.pairwise(marks):
         piece = data[start:stop].decode()
-        if kind != duckdb.token_type.comment and (word := piece.rstrip()):
+        if kind != _duckdb.token_type.comment and (word := piece.rstrip()):
             yield position, word
         position += len(piece)

@@ -55,6 +55,7 @@ class FileSet:
     inspector: Inspector
     #: Whether the session may compare strings by a collation, under which two paths can be equal.
     is_collated: bool = False
+    known_schema: Sequence[tuple[str, str]] = ()
 
     @cached_property
     def call(self) -> str:
@@ -62,6 +63,8 @@ class FileSet:
 
     @cached_property
     def schema(self) -> Sequence[tuple[str, str]]:
+        if self.known_schema:
+            return self.known_schema
         # Parquet takes its columns from the first file, and the types of Hive folders from one file in each.
         is_by_first = "parquet" in self.function and not self.flag("union_by_name")
         files = self._one_in_each_folder if is_by_first else self.files

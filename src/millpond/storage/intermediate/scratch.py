@@ -9,7 +9,6 @@ import weakref
 from pathlib import Path
 
 from millpond.errors import ConfigError
-from millpond.storage.publishing.publish import abandon
 
 _PREFIX = "millpond-session-"
 # The lock file marks a folder as Millpond's own. A later layout gets a new name, so that neither sweeps the other.
@@ -63,6 +62,8 @@ class Scratch:
 
 def remove(folder: Path, *, reaches_stores: bool = True) -> None:
     """Delete a session's folder and what it left beside unfinished outputs."""
+    from millpond.storage.publishing.publish import abandon  # a worker's start need not wait for it
+
     urls = []
     with contextlib.suppress(FileNotFoundError):
         for link in list(folder.glob("staging*")):

@@ -34,6 +34,8 @@ class Alike:
     numbers: Sequence[int]
     #: As one struct.
     columns: DataType
+    #: Each name and type, as DuckDB spells it.
+    described: Sequence[tuple[str, str]]
 
 
 def type_options(options: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -45,7 +47,7 @@ def read_schemas(files: FileSet) -> list[Alike]:
     groups = []
     for numbers, columns in files.ask("", question):
         check_width(files.files[numbers[0]].path, len(columns))
-        groups.append(Alike(numbers, _struct((name, DataType.parse(text)) for name, text in columns)))
+        groups.append(Alike(numbers, _struct((name, DataType.parse(text)) for name, text in columns), columns))
     return groups
 
 
