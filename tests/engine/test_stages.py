@@ -4,11 +4,13 @@ import asyncio
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from commands import make, wait_until
 from millpond.engine.execution.tasks import Execution
+from millpond.plan.split.goal import Goal
 from oracle import assert_same
 
 JOIN = "SELECT count(*), sum(a.i * b.i) FROM 't.parquet' a JOIN (SELECT i, k + 1 AS k FROM 't.parquet') b USING (k)"
@@ -47,6 +49,32 @@ def test_in_a_job_they_take_turns(new_session, monkeypatch):
     )
     assert len(set(stages)) == 2
     assert stages == sorted(stages)
+
+
+def test_in_a_job_second_shuffles_run_side_by_side_and_are_found_again(new_session, monkeypatch):
+    """Each piece of the first split is made to seem too large."""
+    for_piece = Goal.for_piece
+    monkeypatch.setattr(
+        Goal, "for_piece", lambda goal: replace(for_piece(goal), forced=not goal.depth, parts=goal.parts)
+    )
+    options = {"partitions": 3, "workers": 2, "job_root": "jobs", "job_id": "a"}
+    sent, at_once, submit = [], [], Execution.submit
+
+    def noting(self, job, stage=None, *rest):
+        number, future = submit(self, job, stage, *rest)
+        if stage and "shuffle" in stage.output:
+            sent.append((stage.id, future))
+            at_once.append(len({each for each, outcome in sent if not outcome.done()}))
+        return number, future
+
+    monkeypatch.setattr(Execution, "submit", noting)
+    with new_session(**options) as first:
+        assert_same(first, JOIN)
+    assert len(dict(sent)) == 8
+    assert max(at_once) > 1
+    again = new_session(**options)
+    assert_same(again, JOIN)
+    assert again.stats()["tasks"] == 0
 
 
 @pytest.mark.parametrize(

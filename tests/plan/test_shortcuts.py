@@ -49,7 +49,14 @@ CASES = [
     ("few_groups", "SELECT s, count(DISTINCT k) FROM t GROUP BY s"),
     ("few_groups", "SELECT few, count(DISTINCT CASE WHEN few > 4 THEN f * k END) FROM t WHERE few <> 7 GROUP BY few"),
     ("late_fetch", PLACED.format("row_number", "s", "day::DATE DESC NULLS FIRST, few, id", "<= 2")),
-    ("numbered_cases", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
+    ("pivot_cells", "PIVOT t ON s || few USING sum(m), count(*) GROUP BY k"),
+    ("pivot_cells", "PIVOT t ON few IN (1, 2, NULL, 99), s IN ('a', '', 'it''s', NULL) USING count(DISTINCT m) AS n, max(wide) AS w GROUP BY k"),
+    ("pivot_cells", "PIVOT (SELECT id, few, f FROM t WHERE id < 900) ON few USING first(f) GROUP BY id"),
+    ("pivot_cells", "PIVOT (SELECT few, id, m FROM t WHERE md5(s) < '0') ON few IN (1, 2, 4, 5, 6) USING count(m) AS n, list(m ORDER BY id) AS l GROUP BY id"),
+    ("pivot_cells", f"SELECT k, {', '.join(f'avg(CASE WHEN few = {n} THEN m END), count(*) FILTER (few = {n})' for n in range(6))} FROM t GROUP BY k"),
+    ("pivot_cells", f"SELECT {', '.join(f'min(id) FILTER (m = {n / 4})' for n in range(9))} FROM t"),
+    (None, f"SELECT k, {', '.join(f'sum(CASE WHEN few = {n} THEN m ELSE 1 END)' for n in range(9))} FROM t GROUP BY k"),
+    (None, f"SELECT k, {', '.join(f'sum(m) FILTER (f = {n})' for n in range(9))} FROM t GROUP BY k"),
     ("quantile_bands", "SELECT s, median(id), quantile_disc(wide, [0, 0.3, 1]), quantile_cont(m, 0.77), mad(m), sum(k) FROM t GROUP BY s"),
     ("quantile_bands", "SELECT few, median(f), median(moment) FILTER (few > 5), quantile_cont(k, [0.5, 0.51]) FROM t GROUP BY few"),
     ("quantile_bands", "SELECT percentile_disc(0.3) WITHIN GROUP (ORDER BY id DESC), percentile_cont(0) WITHIN GROUP (ORDER BY m DESC) FROM t"),
@@ -210,7 +217,7 @@ def test_a_sort_restores_what_it_sent_in_smaller_types(whole, folder, rest, is_t
     columns = "id, k, few, s, s AS again, m, -k::BIGINT * 36 AS edge, m::DECIMAL(30, 2) AS long, day"
     with every_shortcut() as taken:
         assert_same(whole, f"{over(folder, f'SELECT {columns} FROM t')} {rest}", ordered=True)
-    assert taken == ["compact_rows"] * is_taken
+    assert taken == ["numbered_strings"] * is_taken
 
 
 def test_ranges_of_a_key_allow_for_a_filter_on_it(new_session):

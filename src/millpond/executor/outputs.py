@@ -36,7 +36,7 @@ from millpond.tasks import (
     ToTypes,
     ToValue,
 )
-from millpond.tasks.outputs import ToCappedFiles, Uploaded
+from millpond.tasks.outputs import SHUFFLE_SHARE, ToCappedFiles, Uploaded
 from millpond.tasks.questions import Question, TableRequest
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def buffer_bytes(job: Job, grant: Grant) -> int:
     """
     if not isinstance(job.output, ToShard) or job.output.buckets == 1:
         return 0
-    return min(16 * MiB, grant.memory // (8 if job.holds_little else 24), job.output.buckets * _BLOCK_BYTES)
+    fair = min(job.output.buckets * _BLOCK_BYTES, max(16 * MiB, job.output.buckets * _BLOCK_BYTES // 2))
+    return min(fair, int(grant.memory * SHUFFLE_SHARE / (1 if job.holds_little else 3)))
 
 
 def destination(job: Job) -> str | None:

@@ -23,6 +23,7 @@ _WIDTHS = {
     **dict.fromkeys(("BIGINT", "UBIGINT", "DOUBLE", "TIME", "TIME_NS", "TIME WITH TIME ZONE", "TIMETZ"), 8),
     **dict.fromkeys(("HUGEINT", "UHUGEINT", "UUID", "INTERVAL"), 16),
 }
+_INTEGER_BITS = {"TINYINT": 7, "SMALLINT": 15, "INTEGER": 31, "BIGINT": 63}
 _COMPARISONS = {"<", "<=", ">", ">=", "=", "!=", "IS NOT DISTINCT FROM", "IS DISTINCT FROM"}
 _MATCHES = {"~~", "~~*", "prefix", "suffix", "contains", "regexp_matches", "regexp_full_match"}
 _TESTS = _COMPARISONS | _MATCHES | {"and", "or", "not", "in", "not in", "between", "is null", "is not null"}
@@ -46,11 +47,26 @@ class Column:
     #: The rows of the table it came from: a bound on the combinations of several such columns.
     table_rows: float = math.inf
 
+    @property
+    def magnitude(self) -> float:
+        return math.inf if self.low is None or self.high is None else max(-self.low, self.high)
+
 
 def fixed_width(data_type: DataType) -> int | None:
     if data_type.kind == "DECIMAL":
         return 4 if data_type.precision <= 9 else 8 if data_type.precision <= 18 else 16
     return 8 if data_type.is_timestamp else _WIDTHS.get(data_type.kind)
+
+
+def smaller_type(data_type: DataType, magnitude: float) -> DataType | None:
+    """The smallest type with room for numbers of this size, if it is smaller."""
+    options: dict[DataType, float] = {}
+    if data_type.kind == "DECIMAL" and (scale := data_type.scale) <= 9:
+        options = {DataType.decimal(digits, scale): 0.99 * 10 ** (digits - scale) for digits in (9, 18)}
+    elif data_type.is_integer:
+        options = {DataType(kind): 0.99 * 2**bits for kind, bits in _INTEGER_BITS.items()}
+    best = next((option for option, room in options.items() if magnitude < room), data_type)
+    return best if (fixed_width(best) or 0) < (fixed_width(data_type) or 0) else None
 
 
 def text_width(length: float) -> float:

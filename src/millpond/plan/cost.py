@@ -57,6 +57,8 @@ _CACHE_BYTES = 16 * MiB
 _KEY_COST = 4
 # Against keeping one value: the buffer of a group that keeps all, and sorting each group by itself.
 _BUFFER_COST, _ORDERED_COST = 12, 8
+# And choosing a row for a call that has a filter, or for a CASE.
+_FILTER_COST = 1 / 6
 # And aggregating one row's frame from a tree of partial states, which these functions have no need of.
 _FRAME_COST = 6
 _BY_POSITION = {"row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"}
@@ -154,7 +156,8 @@ def _own_work(op: Op) -> Work:
     below = shape(op.inputs[0])
     match op:
         case Project():
-            return _computing(op.items.values(), below)
+            choices = below.rows * _FILTER_COST * sum(item.op == "case" for item in op.items.values())
+            return _total([_computing(op.items.values(), below), {"value kept": choices}])
         case Filter():
             return _computing([op.condition], below)
         case Unnest():
@@ -215,7 +218,7 @@ def _grouping(op: Aggregate, below: Shape) -> Work:
             names = {*op.keys, *call.columns}
             pairs = below.groups(names)
             parts.append(_hashing(rows + pairs, below.width(names), pairs * below.width(names)))
-        parts.append({"value kept": _kept(call, rows, shape(op).rows)})
+        parts.append({"value kept": _kept(call, rows, shape(op).rows) + rows * _FILTER_COST * bool(call.filter)})
         parts.append({"byte sorted": rows * below.width(call.columns) * _KEY_COST * bool(call.order)})
     return _total(parts)
 

@@ -9,6 +9,9 @@ from millpond.tasks.inputs import Code, FunctionCall, Input, ShardInput
 from millpond.tasks.outcomes import Result
 from millpond.tasks.questions import Question
 
+#: Of the memory of a task that holds little else, what a shuffle may gather before it sorts the rows into buckets.
+SHUFFLE_SHARE = 1 / 8
+
 
 @dataclass(frozen=True)
 class ToRows:

@@ -11,6 +11,7 @@ from millpond.engine.stages.pieces import PieceTasks, sized
 from millpond.events import FITS, Stage
 from millpond.plan.duck.dialect import RECURSING
 from millpond.plan.duck.joins import meets_semi_join_bug
+from millpond.plan.narrow_types import pays_to_narrow
 from millpond.plan.operators import Opaque, Scan
 from millpond.plan.recursion import Recursion
 from millpond.plan.shortcuts.rules import has_shortcut
@@ -39,7 +40,7 @@ def runs_as_written(inspector: SnapshotInspector, analysis: Analysis, sink: Sink
     if sink.arrange(analysis.plan) is not op:
         return False
     is_best = analysis.is_text or (
-        goal.is_met_by(op) and not has_shortcut(op, goal) and not has_large_recursion(op, goal)
+        goal.is_met_by(op) and not (has_shortcut(op, goal) or has_large_recursion(op, goal) or pays_to_narrow(op))
     )
     return is_best and not (streams and is_long_scan(op, goal))
 

@@ -16,6 +16,7 @@ from millpond.events import Stage
 from millpond.plan.duck import collations, dialect
 from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.memory import plan_need
+from millpond.plan.narrow_types import narrowed
 from millpond.plan.operators import Aggregate, Filter, Limit, Op, Opaque, Project, Scan, Sort, Union, Unnest, Window
 from millpond.plan.render import render
 from millpond.plan.repeatable import is_repeatable
@@ -71,7 +72,7 @@ class PieceTasks:
         return self.inspector.shadowed
 
     def job(self, op: Op, inputs: QueryInputs) -> Job:
-        sql = render(op, inputs)
+        sql = render(op if inputs.types_only else narrowed(op), inputs)
         environment = self.inspector.environment  # binding may have met a new kind of URL since the run began
         environment = environment if reads_catalog(op) else replace(environment, databases=())
         job = Job(sql, ToRows(), environment, inputs=inputs.named, stamps=tuple(inputs.stamps), tuning=dialect.RUNNING)

@@ -27,8 +27,7 @@ class StageRunner(Backend):
         return (result for _, result in iter(lambda: self.drive(stage.next()), None))
 
     def _width(self) -> int:
-        """In a job, stages take turns, since the keys of their tasks depend on the order in which they are planned."""
-        return 1 if self.planner.is_reproducible else self._tasks.window()
+        return self._tasks.window()
 
     async def _rows(self, write: Write, goal: Goal, guess: Sequence[Row]) -> Sequence[Row]:
         stage, rows = RunningStage(self._tasks, uncut([write], goal)), list[Row]()

@@ -11,7 +11,7 @@ from millpond.sizes import MiB
 from millpond.storage.formats.ipc import ipc_schema, read_ipc
 from millpond.storage.formats.stitching import side_by_side
 from millpond.storage.intermediate.shards import ShardReader, coalesce
-from millpond.tasks import BandsInput, Grant, IpcInput, ShardInput
+from millpond.tasks import BandsInput, Grant, IpcInput, Segment, ShardInput
 
 # DuckDB hands a whole batch to one thread. Small blocks are joined, and huge ones cut, to keep all threads fed.
 _SMALLEST_BATCH_BYTES = MiB // 4
@@ -87,13 +87,18 @@ def _schema(source: ShardInput, grant: Grant) -> pa.Schema:
 
 def _rows(source: ShardInput, grant: Grant) -> Iterator[pa.RecordBatch]:
     indexes, names = map(list, zip(*source.columns, strict=True))
-    for segment in source.segments:
+    names += [source.position] if source.position else []
+
+    def blocks(segment: Segment) -> Iterator[pa.RecordBatch]:
         with contextlib.closing(_open(segment.shard, grant)) as shard:
             for position, batch in shard.read(segment):
-                batch = batch.select(indexes).rename_columns(names)
+                batch = batch.select(indexes)
                 if source.position:
                     batch = batch.append_column(source.position, pa.arange(position, position + batch.num_rows))
                 yield batch
+
+    for segment in source.segments:  # renaming is dear, so small blocks are joined first
+        yield from (batch.rename_columns(names) for batch in coalesce(blocks(segment), _SMALLEST_BATCH_BYTES))
 
 
 def _open(number: int, grant: Grant) -> ShardReader:

@@ -8,7 +8,7 @@ Before: sum(x) FILTER (c). After: sum(CASE WHEN c THEN x END).
 
 from dataclasses import replace
 
-from millpond.plan.expressions import Expression, column, fresh, sql
+from millpond.plan.expressions import Expression, column, fresh, integer
 from millpond.plan.functions import IGNORES_NULLS
 from millpond.plan.operators import Aggregate, Call, extend
 
@@ -20,19 +20,20 @@ def without_filters(op: Aggregate) -> Aggregate:
         return op
     items: dict[str, Expression] = {}
 
-    def only(call: Call, value: str) -> Expression:
-        items[name := fresh()] = sql(f"CASE WHEN {call.filter} THEN {value} END")
+    def only(call: Call, value: Expression) -> Expression:
+        text = f"(CASE WHEN {call.filter} THEN {value.sql} END)"
+        items[name := fresh()] = Expression("case", (column(str(call.filter)), value), "", lambda: text)
         return column(name)
 
     def unfiltered(call: Call) -> Call:
         if not call.filter or call.order:
             return call
         if call.function == "count_star":
-            return Call("count", (only(call, "true"),))
+            return Call("count", (only(call, Expression("constant", (), "true", lambda: "true")),))
         if call.function == "first" and not call.distinct:  # of rows that tie, arg_min keeps the first
-            return Call("arg_min_null", (call.args[0], only(call, "0")))
+            return Call("arg_min_null", (call.args[0], only(call, integer(0))))
         if call.function in IGNORES_NULLS and call.args[0].name:
-            return replace(call, args=(only(call, call.args[0].sql), *call.args[1:]), filter=None)
+            return replace(call, args=(only(call, call.args[0]), *call.args[1:]), filter=None)
         return call
 
     calls = {name: unfiltered(call) for name, call in op.calls.items()}

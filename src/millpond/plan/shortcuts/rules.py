@@ -12,7 +12,7 @@ from millpond.plan.operators import ROW_WISE, Aggregate, Join, Limit, Op, Opaque
 from millpond.plan.prune import prune
 from millpond.plan.shortcuts import range_cells, sorted_groups
 from millpond.plan.shortcuts.bounding import deep_offset, join_bounds, join_filters, quantile_bands, rank_threshold
-from millpond.plan.shortcuts.encoding import compact_rows, few_groups, few_values, numbered_cases
+from millpond.plan.shortcuts.encoding import few_groups, few_values, numbered_strings, pivot_cells
 from millpond.plan.shortcuts.narrowing import best_values, group_totals, late_fetch
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
@@ -27,8 +27,8 @@ _MOST_SHARE = 0.9
 #: Each has a `NAME`; `applies`, which asks only estimates; and `rewritten`, which may measure and then return None.
 RULES: Sequence[ModuleType] = (
     *(best_values, late_fetch, rank_threshold, group_totals),
-    *(numbered_cases, few_values, few_groups, quantile_bands, sorted_groups),
-    *(range_cells, join_filters, join_bounds, deep_offset, compact_rows),
+    *(pivot_cells, few_values, few_groups, quantile_bands, sorted_groups),
+    *(range_cells, join_filters, join_bounds, deep_offset, numbered_strings),
 )
 
 

@@ -103,6 +103,10 @@ class Source(ABC):
     def schema(self) -> Mapping[str, DataType]:
         """The type of each field."""
 
+    def narrow_type(self, field: str) -> DataType | None:
+        """A smaller type that is certain to hold every value of the field."""
+        return None
+
     # Its statistics. They steer speed and memory, never the answer.
 
     @property

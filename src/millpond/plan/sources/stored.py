@@ -51,10 +51,17 @@ class Stored(Source):
     parts: tuple[_Part, ...]
     types: Mapping[str, DataType]
     columns: Mapping[str, Column]
+    #: Smaller types that hold some columns. A shuffle stores them in those.
+    narrow_types: Mapping[str, DataType]
     is_arrow = True
 
     @staticmethod
-    def of(shards: Sequence[Shard], types: Mapping[str, DataType], guesses: Mapping[str, Column]) -> "Stored":
+    def of(
+        shards: Sequence[Shard],
+        types: Mapping[str, DataType],
+        guesses: Mapping[str, Column],
+        narrow_types: Mapping[str, DataType],
+    ) -> "Stored":
         parts = tuple(_Part(s, range(len(s.bucket_rows)), range(sum(s.bucket_rows))) for s in shards)
         rows = max(1, sum(len(part.rows) for part in parts))
         columns = {}
@@ -62,13 +69,15 @@ class Stored(Source):
             length = sum(shard.column_bytes[name] for shard in shards) / rows
             varying = 16 + length * 1.3 if column_type.is_nested else text_width(length - 4)
             columns[name] = replace(guesses[name], width=fixed_width(column_type) or varying, type=column_type)
-        return Stored(parts, types, columns)
+        return Stored(parts, types, columns, narrow_types)
 
     @staticmethod
     def joined(sources: Sequence["Stored"]) -> "Stored":
         """The rows of each in turn."""
         widest = {n: max((s.columns[n] for s in sources), key=lambda c: c.width) for n in sources[0].columns}
-        return Stored(tuple(part for source in sources for part in source.parts), sources[0].types, widest)
+        parts = tuple(part for source in sources for part in source.parts)
+        narrow = {n: t for n, t in sources[0].narrow_types.items() if all(s.narrow_type(n) == t for s in sources)}
+        return Stored(parts, sources[0].types, widest, narrow)
 
     @staticmethod
     def chained(sources: Sequence["Stored"]) -> "Stored":
@@ -81,7 +90,7 @@ class Stored(Source):
             )
             for name, c in whole.columns.items()
         }
-        return Stored(tuple(replace(part, ordinal=n) for n, part in enumerate(whole.parts)), whole.types, columns)
+        return replace(whole, parts=tuple(replace(p, ordinal=n) for n, p in enumerate(whole.parts)), columns=columns)
 
     @property
     def label(self) -> str:
@@ -94,6 +103,9 @@ class Stored(Source):
     @property
     def schema(self) -> Mapping[str, DataType]:
         return {**self.types, POSITION: BIGINT}
+
+    def narrow_type(self, field: str) -> DataType | None:
+        return self.narrow_types.get(field)
 
     def statistics(self, field: str) -> Column:
         return Column(type=BIGINT) if field == POSITION else self.columns[field]
@@ -118,10 +130,13 @@ class Stored(Source):
 
     def values(self, fields: Mapping[str, str], source: ShardInput, table: str) -> dict[str, str]:
         """SQL for each field, over a table that has the columns of `source`."""
-        return {
-            name: str(source.position) if f == POSITION else wire.restored(f"{table}.{f}", self.types[f])
-            for name, f in fields.items()
-        }
+
+        def value(field: str) -> str:
+            if field in self.narrow_types:
+                return self.types[field].cast(f"{table}.{field}")
+            return str(source.position) if field == POSITION else wire.restored(f"{table}.{field}", self.types[field])
+
+        return {name: value(field) for name, field in fields.items()}
 
     def bucket_rows(self) -> list[int]:
         return [sum(rows) for rows in zip(*(part.shard.bucket_rows for part in self.parts), strict=True)]

@@ -21,8 +21,8 @@ _ARROW_BYTES = 22 << 20
 _SMALLEST_SHARE = 48 << 20
 # Each further executor on a worker needs this much, with its interpreter and libraries.
 _LANE_BYTES = 256 << 20
-# Pieces that run side by side take this share of the time.
-_IN_LANES = 0.8
+# Pieces that run side by side save this share of the time.
+_LANES_SAVING = 0.2
 # Lanes have equal numbers of threads, which may leave this share of them over.
 _IDLE_SHARE = 0.15
 # A second thread pays even with less than `THREAD_BYTES`, if its buffers take no more than this share.
@@ -154,8 +154,10 @@ class Goal:
             return {}
         work = cost.seconds(cost.work(op), self.threads)
         ways = {SPILLING: work + cost.seconds(cost.spilling(op, room), self.threads)} if self.may_spill(op) else {}
-        work *= _IN_LANES if self.for_lane().lanes > 1 else 1
-        return ways | {SPLITTING: work + cost.split_seconds(op, room, self.threads)}
+        return ways | {SPLITTING: work - self.saved_in_lanes(op) + cost.split_seconds(op, room, self.threads)}
+
+    def saved_in_lanes(self, op: Op) -> float:
+        return cost.seconds(cost.work(op), self.threads) * _LANES_SAVING if self.for_lane().lanes > 1 else 0
 
     def seconds(self, op: Op) -> float:
         """By the quickest way, with no shortcut."""

@@ -39,6 +39,8 @@ class StoreRows(PlanningNeed[list[Scan]]):
     buckets: Buckets | None = None
     #: Whether the rows are to outlive the statement.
     persists: bool = False
+    #: Whether numbers may be stored in smaller types. Rows that will be joined to those of other stages must not be.
+    may_narrow: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,5 @@ class Together(PlanningNeed[list[_T]]):
     """The result of each. None depends on another, so their stages may run side by side."""
 
     parts: Iterable[Awaitable[_T]]
+    #: Whether each asks for the same stages in whatever order they are planned.
+    is_order_free: bool = False

@@ -69,7 +69,11 @@ class Planner:
         raise TypeError(f"no rule splits {op.label}")
 
     async def divide_all(self, ops: Iterable[Op], goal: Goal) -> list[Op]:
-        return [piece for pieces in await Together(self.divide(op, goal) for op in ops) for piece in pieces]
+        """The pieces of a split each get seeds of their own, which differ from those of every split behind them."""
+        firsts = itertools.count((goal.depth << 48) + (goal.failures << 40), 1 << 20)
+        planners = (replace(self, seeds=itertools.count(first)) if goal.depth else self for first in firsts)
+        each = (planner.divide(op, goal) for op, planner in zip(ops, planners, strict=False))
+        return [piece for pieces in await Together(each, is_order_free=bool(goal.depth)) for piece in pieces]
 
     def applied(self, rule: str, before: Op, after: Sequence[Op]) -> None:
         for observer in self.observers:

@@ -26,7 +26,7 @@ async def split_sort(planner: Planner, op: Sort, goal: Goal) -> list[Op]:
     if clustered := await in_input_order(planner, op.child, op.keys, piece_count(op, state, goal), goal):
         return await planner.divide_all([op.with_inputs(rows) for rows, _ in clustered], goal.for_piece())
     count = goal.count(op, state)
-    shuffle = not prefers_rescan(op.child, count, goal)
+    shuffle = not prefers_rescan(op.child, count, goal, op)
     count = piece_count(op, state, goal) if shuffle else count
     ranges = await by_range(planner, [(op.child, op.keys)], count, goal, shuffle=shuffle)
     pieces = [piece.inputs[0] if piece.is_tied else op.with_inputs(*piece.inputs) for piece in ranges]

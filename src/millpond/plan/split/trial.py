@@ -60,6 +60,6 @@ class Trial:
         self.seconds += goal.seconds(op) + cost.seconds({"byte stored": shape(op).bytes}, goal.threads)
         buckets, routing = (need.buckets.count, need.buckets.column) if need.buckets else (1, None)
         columns = {name: values for name, values in shape(op).columns.items() if name != routing}
-        rows = Stored.of([Shard(0, 0, (math.ceil(shape(op).rows / buckets),) * buckets, {})], {}, {})
-        source = _Unstored(rows.parts, {name: values.type for name, values in columns.items()}, columns)
+        rows = Stored.of([Shard(0, 0, (math.ceil(shape(op).rows / buckets),) * buckets, {})], {}, {}, {})
+        source = _Unstored(rows.parts, {name: values.type for name, values in columns.items()}, columns, {})
         return Scan(source, {name: name for name in columns})

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from millpond.datatype import DataType
 from millpond.plan import wire
+from millpond.plan.narrow_types import narrowing
 from millpond.plan.operators import Op, Scan, Union
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import select_list
@@ -19,6 +20,7 @@ from millpond.tasks import Row, ToShard
 
 _T = TypeVar("_T")
 _MOST_BOUND_PIECES = 64
+_FEWEST_ROWS_TO_NARROW = 200_000
 _BLOB_LIKE = ("BLOB", "BIT", "BIGNUM", "VARIANT", "GEOMETRY")
 
 
@@ -40,8 +42,8 @@ class Backend(ABC):
         self.planner, self._binder = planner, binder
 
     def drive(self, work: Awaitable[_T]) -> _T:
-        """The result of a rule, or of a single need."""
-        return Driver(self._meet, self._width()).run(work)
+        """The result of a rule, or of a single need. A job's task keys depend on the order of planning."""
+        return Driver(self._meet, self._width(), keeps_order=self.planner.is_reproducible).run(work)
 
     def _width(self) -> int:
         """How many independent stages are under way at once."""
@@ -65,12 +67,18 @@ class Backend(ABC):
             n: t for n, t in (await BindTypes(_first_pieces(ops[0]))).items() if not buckets or n != buckets.column
         }
         routing = [buckets.column] if buckets and buckets.count > 1 else []
-        items = ", ".join([select_list(f"{wire.sent(name, t)} AS {name}" for name, t in types.items()), *routing])
+        narrow = _narrow_types(need, types)
+        sent = (
+            f"{wire.sent(name, narrow.get(name, own) if need.may_narrow else own)} AS {name}"
+            for name, own in types.items()
+        )
+        items = ", ".join([select_list(sent), *routing])
         output = ToShard(buckets.count if buckets else 1, not any(t.holds(*_BLOB_LIKE) for t in types.values()))
         sink = ShardSink(output, need.persists)
         shards = await self._shards([Write(op, sink, items) for op in ops], need.goal.alone(), list(types))
         fields = {name: name for name in types}
-        return [Scan(Stored.of(some, types, shape(op).columns), fields) for op, some in zip(ops, shards, strict=True)]
+        pairs = zip(ops, shards, strict=True)
+        return [Scan(Stored.of(some, types, shape(op).columns, narrow), fields) for op, some in pairs]
 
     @abstractmethod
     async def _rows(self, write: Write, goal: Goal, guess: Sequence[Row]) -> Sequence[Row]: ...
@@ -78,6 +86,15 @@ class Backend(ABC):
     @abstractmethod
     async def _shards(self, writes: Sequence[Write], goal: Goal, columns: Sequence[str]) -> list[list[Shard]]:
         """What each plan has stored, in the order of its rows."""
+
+
+def _narrow_types(need: StoreRows, types: Mapping[str, DataType]) -> dict[str, DataType]:
+    if not need.may_narrow and sum(shape(op).rows for op in need.ops) < _FEWEST_ROWS_TO_NARROW:
+        return {}
+    found = {name: {narrowing(op, name) for op in need.ops} for name in types}
+    return {
+        name: each.small for name, (each, *others) in found.items() if each and not others and each.own == types[name]
+    }
 
 
 def _first_pieces(op: Op) -> Op:

@@ -5,7 +5,7 @@ All of it happens on the caller's thread. What runs side by side is the tasks th
 
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -39,9 +39,11 @@ class _Coroutine:
 class Driver:
     """For one call of `run`. asyncio would not do, since the caller's thread may have an event loop running."""
 
-    def __init__(self, meet: Callable[[PlanningNeed[Any]], Awaitable[Any]], width: int) -> None:
-        """Up to `width` parts of a `Together` are under way at once."""
-        self._meet, self._width = meet, width
+    def __init__(
+        self, meet: Callable[[PlanningNeed[Any]], Awaitable[Any]], width: int, *, keeps_order: bool = False
+    ) -> None:
+        """Up to `width` parts of a `Together` are under way at once; with `keeps_order`, only if it is order-free."""
+        self._meet, self._width, self._keeps_order = meet, width, keeps_order
         #: Those that can go on, each with the answer to its need.
         self._ready: SimpleQueue[tuple[_Coroutine, Future[Any]]] = SimpleQueue()
 
@@ -74,14 +76,15 @@ class Driver:
             return need.future
         if depth > _DEEPEST:
             raise RecursionError("the planner's rules ask for one stage within another without end")
-        return self._start(self._together(need.parts, depth) if isinstance(need, Together) else self._meet(need), depth)
+        return self._start(self._together(need, depth) if isinstance(need, Together) else self._meet(need), depth)
 
-    async def _together(self, parts: Iterable[Awaitable[_T]], depth: int) -> list[_T]:
+    async def _together(self, need: Together[_T], depth: int) -> list[_T]:
         results: dict[int, _T] = {}
-        waiting = enumerate(parts)
+        waiting = enumerate(need.parts)
+        width = 1 if self._keeps_order and not need.is_order_free else self._width
         branches: list[Future[None]] = []
         # A branch that is done at once has failed, or found nothing left that has to wait.
-        while len(branches) < self._width and not any(branch.done() for branch in branches[-1:]):
+        while len(branches) < width and not any(branch.done() for branch in branches[-1:]):
             branches.append(self._start(_in_turn(waiting, results), depth))
         await Wait(_all_or_first_error(branches))
         return [results[index] for index in range(len(results))]

@@ -42,7 +42,7 @@ class _Spillable:
         self.file: BinaryIO = open(grant.shard_memory or grant.shard_path, "w+b")  # noqa: SIM115
         self.size = 0
 
-    def write(self, data: bytes | pa.Buffer) -> None:
+    def write(self, data: bytearray | pa.Buffer) -> None:
         self.size += len(data)
         if self._in_memory and self.size > self._grant.shard_room:
             with self.file as memory:
@@ -76,7 +76,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
             if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
                 column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
         factor = plain_bytes / max(1, sum(column_bytes))
-        target.write(_footer(schema.serialize().to_pybytes(), bytes(index)))
+        target.write(_footer(schema.serialize().to_pybytes(), index))
     finally:
         target.file.close()
     sizes = tuple(int(size * factor) for size in column_bytes)
@@ -140,15 +140,15 @@ class ShardReader:
 
     def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The segment's batches, each with the position of its first row."""
-        position, seen, wanted, ranges = segment.ordinal << _POSITION_BITS, 0, [], []
-        for bucket, rows, offset, size, unpacked, expected in _ENTRY.iter_unpack(self._index):
-            if bucket in segment.buckets:
-                start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)
-                if start < stop:
-                    wanted.append((position + start, range(start, stop), unpacked, expected))
-                    ranges.append((offset, size))
-                seen += rows
-            position += rows
+        seen, wanted, ranges = 0, [], []
+        for number, end in self._entries(segment.buckets):
+            _, rows, offset, size, unpacked, expected = _ENTRY.unpack_from(self._index, number * _ENTRY.size)
+            start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)
+            if start < stop:
+                position = (segment.ordinal << _POSITION_BITS) + end - rows + start
+                wanted.append((position, range(start, stop), unpacked, expected))
+                ranges.append((offset, size))
+            seen += rows
         if seen < segment.stop:
             raise self._lost("lacks rows")
         with self._reading():
@@ -157,6 +157,14 @@ class ShardReader:
                     raise self._lost("is damaged")
                 data = pa.decompress(data, unpacked, "lz4") if unpacked else data
                 yield first, pa.ipc.read_record_batch(data, self.schema).slice(part.start, len(part))
+
+    def _entries(self, buckets: range) -> Iterator[tuple[int, int]]:
+        """The number of each of their blocks, and the rows of the file up to its end. An index may have millions."""
+        count, step = len(self._index) // 8, _ENTRY.size // 8
+        values = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(self._index)])
+        bucket, rows = (values.take(pa.arange(field, count, step)) for field in (0, 1))
+        numbers = pc.indices_nonzero(pc.is_in(bucket, pa.arange(buckets.start, buckets.stop)))
+        return zip(numbers.to_pylist(), pc.cumulative_sum(rows).take(numbers).to_pylist(), strict=True)
 
     def copy_by_bucket(self, path: str) -> None:
         """Lay each bucket's blocks side by side, so that one request reads them. The index keeps its order."""
@@ -175,10 +183,10 @@ class ShardReader:
         header, index, expected = _TRAILER.unpack(tail[-_TRAILER.size :])
         if not 0 < (size := header + index + _TRAILER.size) < _LARGEST_FOOTER_BYTES:
             raise EOFError
-        footer = (tail if size <= len(tail) else self._file.tail(size))[-size : -_TRAILER.size]
+        footer = memoryview(tail if size <= len(tail) else self._file.tail(size))[-size : -_TRAILER.size]
         if checksum(footer) != expected:
             raise EOFError
-        return footer[:header], footer[header:]
+        return bytes(footer[:header]), bytes(footer[header:])
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -195,5 +203,7 @@ class ShardReader:
         return TaskError(Failure(Cause.LOST, f"intermediate data {how}", self._number, is_unreachable=is_unreachable))
 
 
-def _footer(header: bytes, index: bytes) -> bytes:
-    return header + index + _TRAILER.pack(len(header), len(index), checksum(header + index))
+def _footer(header: bytes, index: bytes | bytearray) -> bytearray:
+    footer = bytearray(header) + index
+    footer += _TRAILER.pack(len(header), len(index), checksum(footer))
+    return footer

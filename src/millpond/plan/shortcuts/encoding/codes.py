@@ -17,8 +17,8 @@ from millpond.sqltext import literal
 MOST_VALUES = 1024
 WORD_BITS = 64
 _LONGEST_VALUE = 200
-# Types whose values are equal only if their texts are.
-_EXACT = {*SHORT_INTEGERS, "BOOLEAN", "DECIMAL", "VARCHAR", "DATE", "TIMESTAMP"}
+#: Types whose values are equal only if their texts are.
+EXACT = {*SHORT_INTEGERS, "BOOLEAN", "DECIMAL", "VARCHAR", "DATE", "TIMESTAMP"}
 # Comparing with each in turn is quicker than making text, up to this many values.
 _MOST_COMPARED = 16
 
@@ -63,7 +63,7 @@ def estimated_count(rows: Op, name: str | None) -> float | None:
 async def codes_of(planner: Planner, rows: Op, name: str, goal: Goal) -> Codes | None:
     """For a column with an `estimated_count`. None if it turns out to have too many values."""
     source, value_type = _source(rows, name), (await planner.types(rows))[name]
-    if source is None or value_type.kind not in _EXACT or value_type.collation or planner.has_collations(source):
+    if source is None or value_type.kind not in EXACT or value_type.collation or planner.has_collations(source):
         return None
     (own,) = source.columns
     short_text = sql(f"left({own}::VARCHAR, {_LONGEST_VALUE + 1})")

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from functools import cached_property
 
 from millpond.datatype import VARCHAR, DataType
 from millpond.errors import QueryError
-from millpond.plan.columns import HANDLE, Column, as_number, fixed_width, of_type, text_width
+from millpond.plan.columns import HANDLE, Column, as_number, fixed_width, of_type, smaller_type, text_width
 from millpond.plan.sources.base import Chunk
 from millpond.plan.sources.files import FileSet, path_list, spread
 from millpond.plan.sources.parquet.schemas import Alike, changed_value, is_declared, missing_column
@@ -20,6 +21,8 @@ from millpond.sqltext import literal
 _MOST_FOOTERS, _FEWEST_FOOTERS, _DESCRIBED_BYTES = 24, 3, 256 << 20
 # Beyond this many files, reading every footer to look for clustering costs more than it is likely to save.
 _MOST_FILES_FOR_CHUNKS = 2000
+#: Exact bounds take the footers of all files, which pays only for this many rows, in no more files than this.
+FEWEST_ROWS_FOR_BOUNDS, _MOST_FILES_FOR_BOUNDS = 1_000_000, 256
 # Bounds are compared as text, which misplaces years before 1 and after 9999.
 _ORDERLY_TIME = re.compile(r"\d{4}-[-\d :.]+|-?infinity")
 
@@ -41,6 +44,15 @@ SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / len(list_d
        count(*) > 2 AND max(try_cast(stats_min_value AS DOUBLE)) < min(try_cast(stats_max_value AS DOUBLE)),
        count(*) > 2 AND max(stats_min_value) < min(stats_max_value)
 FROM system.main.parquet_metadata({}) GROUP BY 1
+"""
+
+# Of the columns whose every row group states its least and greatest number, or has only NULLs.
+_MAGNITUDES = """
+SELECT system.main.lower(path_in_schema), max(greatest(-low, high)) FROM (
+    SELECT path_in_schema, type, try_cast(stats_min_value AS DOUBLE) AS low, try_cast(stats_max_value AS DOUBLE) AS high
+    FROM system.main.parquet_metadata({})
+    WHERE stats_null_count IS DISTINCT FROM num_values AND num_values > 0
+) GROUP BY 1 HAVING count(low + high) = count(*) AND bool_and(type IN ('INT32', 'INT64', 'FIXED_LEN_BYTE_ARRAY'))
 """
 
 
@@ -129,6 +141,23 @@ class ParquetFiles:
             unlisted = Column(8, self.rows) if field == "file_row_number" else from_path
             self._columns[field] = footer.column(data_type, self.rows) if footer else unlisted
         return self._columns[field]
+
+    def narrow_type(self, field: str) -> DataType | None:
+        """It trusts the footers, as DuckDB does. The cast to it is checked, so a false footer gives no false number."""
+        files, guess = self.set, self.column(field)
+        if self.rows < FEWEST_ROWS_FOR_BOUNDS or not smaller_type(guess.type, guess.magnitude):
+            return None
+        if (
+            len(files.files) > _MOST_FILES_FOR_BOUNDS
+            or field in files.path_fields
+            or {"schema", "encryption_config"} & set(files.options)
+        ):
+            return None
+        return smaller_type(guess.type, self._magnitudes.get(files.names[field].lower(), math.inf))
+
+    @cached_property
+    def _magnitudes(self) -> dict[str, float]:
+        return dict(self.set.ask(_MAGNITUDES.format(path_list(self.set.files))))
 
     @cached_property
     def leaders(self) -> Sequence[int]:

@@ -64,6 +64,9 @@ class Parquet(Source):
     def schema(self) -> Mapping[str, DataType]:
         return self.shared.set.types
 
+    def narrow_type(self, field: str) -> DataType | None:
+        return self.shared.narrow_type(field)
+
     def statistics(self, field: str) -> Column:
         return self.shared.column(field)
 

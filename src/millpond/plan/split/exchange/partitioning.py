@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+from millpond.plan import cost
 from millpond.plan.expressions import fresh, sql
 from millpond.plan.operators import Op, Scan, extend, select, where
 from millpond.plan.repeatable import is_cheap
@@ -11,15 +12,16 @@ from millpond.plan.shapes import shape
 from millpond.plan.sources.stored import Stored
 from millpond.plan.split.goal import MOST_PIECES, Goal, scanned_bytes
 from millpond.plan.split.late_columns import layers, narrowest, replaced
-from millpond.plan.split.needs import Buckets
+from millpond.plan.split.needs import Buckets, StoreRows
 from millpond.plan.split.planner import Planner, stored_source
 from millpond.records import dataclass
+from millpond.tasks.outputs import SHUFFLE_SHARE
 
 #: A shuffle makes more buckets than pieces, so that pieces can be put together from their real sizes.
 BUCKETS_PER_PIECE = 3
-# More buckets than this make a shuffle's blocks too small; a piece that is still too large is cut again.
-# A large cluster gets one for each task that it can run at once.
-_MOST_BUCKETS = 256
+# More buckets than this make a shuffle's blocks small, so there are more only where there are that many pieces, or
+# tasks that can run at once. Blocks under the smallest cost more than shuffling a piece again.
+_USUAL_BUCKETS, _SMALLEST_BLOCK = 256, 16 << 10
 # Writing rows to a shuffle and reading them back costs about as much as scanning them this many times.
 _SHUFFLE_SCANS = 3
 
@@ -70,8 +72,8 @@ class ByRange(Partitioner):
     """Bucket `n` starts at bound `n - 1`. NULLs go to the last bucket."""
 
     bounds: tuple[str, ...]
-    #: The keys are BLOBs, and never NULL.
-    are_bytes: bool = False
+    #: Whether to search for all rows at once, step by step, which is quicker than nested cases but misplaces NULLs.
+    in_steps: bool = False
 
     @property
     def count(self) -> int:
@@ -88,8 +90,7 @@ class ByRange(Partitioner):
         return search(0, len(self.bounds))
 
     def routed(self, rows: Op, key: str, name: str) -> Op:
-        """For bytes, a binary search that takes each step for all rows at once is twice as fast as nested cases."""
-        if not self.are_bytes:
+        if not self.in_steps:
             return super().routed(rows, key, name)
         steps = len(self.bounds).bit_length()
         padded, found = (*self.bounds, *self.bounds[-1:] * ((1 << steps) - self.count)), "0"
@@ -154,18 +155,20 @@ class Side:
         self._sent = op
         self._shuffled: Scan | None = None
 
-    async def shuffle(self, planner: Planner, goal: Goal) -> None:
+    async def shuffle(self, planner: Planner, goal: Goal, *, may_narrow: bool = True) -> None:
         if self._hashed and not goal.failures:  # after a failure, the shuffle is to measure what is computed
             self._sent = narrowest(self._op, self._hashed)
         (rows, key), name = self._keyed(self._sent), fresh()
         routed = self._partitioner.routed(rows, key, name)
-        scan = await planner.store(
-            select(routed, [*self._sent.columns, name]), goal, Buckets(name, self._partitioner.count)
-        )
+        buckets = Buckets(name, self._partitioner.count)
+        (scan,) = await StoreRows([select(routed, [*self._sent.columns, name])], goal, buckets, may_narrow=may_narrow)
         if self._hashed:
             plain = stored_source(scan)
             scan = replace(
-                scan, source=Bucketed(plain.parts, plain.types, plain.columns, self._hashed, self._partitioner)
+                scan,
+                source=Bucketed(
+                    plain.parts, plain.types, plain.columns, plain.narrow_types, self._hashed, self._partitioner
+                ),
             )
         self._shuffled = scan
 
@@ -192,15 +195,19 @@ class Side:
         return (op, self._key) if self._key in op.columns else (extend(op, {(name := fresh()): sql(self._key)}), name)
 
 
-def prefers_rescan(op: Op, passes: int, goal: Goal) -> bool:
+def prefers_rescan(op: Op, passes: int, goal: Goal, whole: Op | None = None) -> bool:
+    """`whole` is the plan that has `op` as its one input, and whose pieces could run in lanes only after a shuffle."""
     if goal.forced or goal.failures > 1 or not is_cheap(op):
         return False
     made = shape(op).bytes + shape(op).rows  # computing a value costs at least what reading it would
-    return (passes - 1) * max(scanned_bytes(op), made) <= _SHUFFLE_SCANS * made
+    shuffling = cost.seconds({"byte stored": made, "byte fetched": made}, goal.threads)
+    unrepaid = 1 - goal.saved_in_lanes(whole) / shuffling if whole and made else 1
+    return (passes - 1) * max(scanned_bytes(op), made) <= _SHUFFLE_SCANS * made * unrepaid
 
 
 def bucket_count(pieces: int, goal: Goal) -> int:
     if goal.forced:
         return min(pieces, 1 << 15)
     slots = min(goal.parts * goal.for_lane().lanes, MOST_PIECES)
-    return min(pieces * BUCKETS_PER_PIECE, max(_MOST_BUCKETS, slots))
+    affordable = int(goal.for_sql_lane().capacity * SHUFFLE_SHARE) // _SMALLEST_BLOCK
+    return min(pieces * BUCKETS_PER_PIECE, max(_USUAL_BUCKETS, slots, min(pieces * 5 // 4, affordable, MOST_PIECES)))

@@ -7,6 +7,7 @@ from millpond.plan.expressions import column, fresh, sql
 from millpond.plan.operators import Aggregate, Call, Op, Project, Scan, SortKey, sort_key, union
 from millpond.plan.shapes import shape
 from millpond.plan.sources.base import balanced_ranges
+from millpond.plan.split.exchange.leading_key import by_leading_key
 from millpond.plan.split.exchange.partitioning import ByRange, Side, bucket_count, prefers_rescan
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.needs import Together
@@ -34,7 +35,10 @@ async def by_range(
     settled = await Together(planner.settled(op, goal) for op, _ in inputs)
     inputs = [(op, keys) for op, (_, keys) in zip(settled, inputs, strict=True)]
     shuffle = shuffle or not all(prefers_rescan(op, count, goal) for op, _ in inputs)
-    points = await sampled_bounds(planner, inputs, max(3, bucket_count(count, goal) if shuffle else count), goal)
+    buckets = max(3, bucket_count(count, goal) if shuffle else count)
+    if shuffle and (pieces := await _by_first_keys(planner, inputs, buckets, count, goal)):
+        return pieces
+    points = await sampled_bounds(planner, inputs, buckets, goal)
     if not points:  # a filter let nothing of the sample through
         inputs = [(await planner.stored(op, goal), keys) for op, keys in inputs]
         points = await sampled_bounds(planner, inputs, max(3, count), goal)
@@ -46,7 +50,7 @@ async def by_range(
     tied = {bounds.index(tie) + 1 for tie in ties}
     shares = [(1 if n == 0 else points.count(bounds[n - 1])) / (len(points) + 1) for n in range(len(bounds) + 1)]
     texts = tuple(map(bound_literal, bounds))
-    partitioner = ByRange(texts, are_bytes=isinstance(bounds[0], bytes))
+    partitioner = ByRange(texts, in_steps=isinstance(bounds[0], bytes))
     sides = [Side(op, sort_key(keys).sql, partitioner) for op, keys in inputs]
     if shuffle:
         await Together(side.shuffle(planner, goal) for side in sides)
@@ -57,6 +61,19 @@ async def by_range(
         taken = tuple(side.take(run, sum(shares[run.start : run.stop])) for side in sides)
         pieces.append(RangePiece(taken, len(filled) == 1 and filled[0] in tied))
     return pieces
+
+
+async def _by_first_keys(
+    planner: Planner, inputs: Sequence[tuple[Op, Sequence[SortKey]]], buckets: int, count: int, goal: Goal
+) -> list[RangePiece]:
+    found = await by_leading_key(planner, [(op, keys[0]) for op, keys in inputs], buckets, count, goal)
+    if found is None:
+        return []
+    partitioner, values = found
+    sides = [Side(op, value, partitioner) for (op, _), value in zip(inputs, values, strict=True)]
+    await Together(side.shuffle(planner, goal) for side in sides)
+    runs = balanced_ranges([sum(each) for each in zip(*(side.weights(()) for side in sides), strict=True)], count)
+    return [RangePiece(tuple(side.take(run, 1) for side in sides), is_tied=False) for run in runs]
 
 
 def scans(pieces: Sequence[RangePiece]) -> list[Scan]:

@@ -39,7 +39,7 @@ class Partitioned:
     @staticmethod
     async def of(planner: Planner, op: Op, keys: tuple[str, ...], partitioner: ByHash, goal: Goal) -> "Partitioned":
         if keys:
-            await (side := Side(op, f"hash({', '.join(keys)})", partitioner)).shuffle(planner, goal)
+            await (side := Side(op, f"hash({', '.join(keys)})", partitioner)).shuffle(planner, goal, may_narrow=False)
         scan = side.rows if keys else await planner.store(op, goal)
         assert isinstance(scan, Scan)
         source = stored_source(scan)

@@ -1,0 +1,145 @@
+"""Ranges of an order from its first key alone, where a sample shows that this key tells the rows apart well enough.
+
+A sort key of several columns takes longer to build and to look up than the rows take to sort.
+"""
+
+import bisect
+from collections import Counter
+from collections.abc import Sequence
+
+from millpond.datatype import DataType
+from millpond.plan.expressions import column, fresh, sql
+from millpond.plan.operators import Aggregate, Call, Op, Project, SortKey, call, extend, union
+from millpond.plan.shapes import shape
+from millpond.plan.split.exchange.partitioning import ByRange, Partitioner
+from millpond.plan.split.goal import Goal
+from millpond.plan.split.planner import Planner, over_samples
+from millpond.records import dataclass
+from millpond.sqltext import literal
+
+#: With fewer, what is saved would not pay for a sample that may be in vain.
+FEWEST_ROWS = 1_000_000
+_BLOCKS = 24
+_CELLS_A_BUCKET, _MOST_CELLS = 64, 1 << 14
+_LONGEST_BOUND = 64
+
+
+@dataclass(frozen=True)
+class _ByGrid(Partitioner):
+    """For a column of DOUBLEs: cells of equal width between two values, and a table that has the bucket of each."""
+
+    low: float
+    scale: float
+    table: tuple[int, ...]
+
+    @property
+    def count(self) -> int:
+        return self.table[-1] + 1
+
+    def bucket(self, key: str) -> str:
+        cell = (
+            f"greatest(least(({key} - '{self.low!r}'::DOUBLE) * '{self.scale!r}'::DOUBLE, {len(self.table) - 2}), -1)"
+        )
+        return f"('{list(self.table)}'::INTEGER[])[({cell})::BIGINT + 2]"
+
+
+@dataclass(frozen=True)
+class ByLeadingKey(Partitioner):
+    rising: Partitioner
+    descending: bool
+    nulls_first: bool
+
+    @property
+    def count(self) -> int:
+        return self.rising.count
+
+    def bucket(self, key: str) -> str:
+        return self._directed(key, self.rising.bucket(key))
+
+    def routed(self, rows: Op, key: str, name: str) -> Op:
+        rows = self.rising.routed(rows, key, found := fresh())
+        return extend(rows, {name: sql(f"({self._directed(key, found)})::USMALLINT", "hash")})
+
+    def _directed(self, key: str, bucket: str) -> str:
+        last = self.count - 1
+        bucket = f"{last} - {bucket}" if self.descending else bucket
+        return f"CASE WHEN {key} IS NULL THEN {0 if self.nulls_first else last} ELSE {bucket} END"
+
+
+async def by_leading_key(
+    planner: Planner, inputs: Sequence[tuple[Op, SortKey]], buckets: int, pieces: int, goal: Goal
+) -> tuple[ByLeadingKey, list[str]] | None:
+    """For cheap inputs: about `buckets` ranges, and for each input the SQL of the value that they go by."""
+    ops = [op for op, _ in inputs]
+    if goal.failures or sum(shape(op).rows for op in ops) < FEWEST_ROWS or planner.has_collations(*ops):
+        return None
+    if any(shape(op).columns[key.column].distinct < pieces * 2 for op, key in inputs):
+        return None
+    kind, *others = [(await planner.types(op))[key.column] for op, key in inputs]
+    values = [value for _, key in inputs if (value := _position(key.column, kind))]
+    if not values or any(other != kind for other in others):
+        return None
+    points = await _sampled(planner, inputs, values, buckets, goal, is_text=kind.kind == "VARCHAR")
+    # A bucket that has this many shares of the rows is still only a part of a piece.
+    most = max(1, buckets // pieces - 1)
+    if not points or max(Counter(points).values()) > most:
+        return None
+    if kind.kind == "VARCHAR":
+        rising: Partitioner = ByRange(tuple(literal(str(point)) for point in dict.fromkeys(points)), in_steps=True)
+    elif all(abs(float(point)) < _most_size(kind) for point in points):
+        rising = _by_number(list(map(float, points)), most)
+    else:
+        return None
+    return ByLeadingKey(rising, inputs[0][1].descending, inputs[0][1].nulls_first), values
+
+
+def _most_size(kind: DataType) -> float:
+    """Larger decimals and 128-bit integers become a DOUBLE in two steps, in which two of them might change places."""
+    return float(2**52 / 10**kind.scale) if kind.kind in ("DECIMAL", "HUGEINT", "UHUGEINT") else 1e300
+
+
+def _position(name: str, kind: DataType) -> str | None:
+    """A string or a DOUBLE that never falls as the key rises."""
+    if kind.kind == "VARCHAR":
+        return name
+    if kind.digits or kind.kind in ("FLOAT", "DOUBLE"):
+        return f"{name}::DOUBLE"
+    if kind.kind not in ("DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
+        return None
+    finite = f"epoch({name})" if kind.kind == "DATE" else f"epoch_us({name})::DOUBLE"
+    infinite = f"CASE WHEN {name} > '1970-01-01' THEN 'inf'::DOUBLE WHEN {name} IS NOT NULL THEN '-inf'::DOUBLE END"
+    return f"coalesce({finite}, {infinite})"
+
+
+async def _sampled(
+    planner: Planner,
+    inputs: Sequence[tuple[Op, SortKey]],
+    values: Sequence[str],
+    buckets: int,
+    goal: Goal,
+    *,
+    is_text: bool,
+) -> list[float | str]:
+    """The values that cut a sample into equal parts. None, if a part's worth of it is NULL."""
+    name, parts = fresh(), []
+    for (op, key), value in zip(inputs, values, strict=True):
+        rows = goal.sample_rows(_BLOCKS, shape(op).width([key.column]))
+        short = sql(f"left({value}, {_LONGEST_BOUND})") if is_text else sql(value, "hash")
+        parts += [Project(block, {name: short}) for block in over_samples(op, [key.column], _BLOCKS, rows)[0]]
+    fractions = sql(f"'{[n / buckets for n in range(1, buckets)]}'::DOUBLE[]")
+    calls = Call("quantile_disc", (column(name), fractions)), call("count", name), call("count_star")
+    summary = Aggregate(union(parts), (), {fresh(): each for each in calls})
+    unlike = [f"{n:05}" if is_text else float(n) for n in range(1, buckets)]
+    ((points, known, total),) = await planner.rows(summary, goal.for_sample(), guess=[(unlike, 1, 1)])
+    return list(points or ()) if (total - known) * buckets <= total else []
+
+
+def _by_number(points: list[float], most: int) -> Partitioner:
+    """A grid, unless the points crowd into a few of its cells."""
+    count = min(_MOST_CELLS, _CELLS_A_BUCKET * len(points))
+    if (span := points[-1] - points[0]) > 1e-300:
+        cells = [round((point - points[0]) * count / span) for point in points]
+        if max(Counter(cells).values()) <= most:
+            starts = sorted(set(cells))
+            return _ByGrid(points[0], count / span, tuple(bisect.bisect(starts, n) for n in range(-1, count + 1)))
+    return ByRange(tuple(f"'{point!r}'::DOUBLE" for point in dict.fromkeys(points)), in_steps=True)
