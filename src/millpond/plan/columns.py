@@ -46,6 +46,8 @@ class Column:
     elements: float = 1
     #: The rows of the table it came from: a bound on the combinations of several such columns.
     table_rows: float = math.inf
+    #: Equal for the columns of one scan, and for what is computed from them alone.
+    origin: str | None = None
 
     @property
     def magnitude(self) -> float:
@@ -145,7 +147,9 @@ def describe(expr: Expression, columns: Mapping[str, Column]) -> Column:
         case name if name in _PERIODS:
             distinct = min(distinct, _PERIODS[name])
     table_rows = max((arg.table_rows for arg in args if arg.distinct > 1), default=math.inf)
-    return Column(width, max(1, distinct), elements=elements, table_rows=table_rows)
+    origins = {arg.origin for arg in args if arg.distinct > 1}
+    origin = origins.pop() if len(origins) == 1 and not expr.is_volatile else None
+    return Column(width, max(1, distinct), elements=elements, table_rows=table_rows, origin=origin)
 
 
 def working_width(expr: Expression, columns: Mapping[str, Column]) -> float:

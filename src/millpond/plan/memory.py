@@ -29,6 +29,8 @@ from millpond.records import dataclass
 _HASH_ROW = 32
 # Threads fill hash tables of their own, which hold the same groups until they are merged.
 THREAD_COPIES = 2
+# With this many rows for each copy every thread meets all groups, and merging their tables takes this share more.
+_REPEATS_TO_FILL, _MERGING_SHARE = 4, 0.5
 # Sorting holds each key in a form of its own beside the row, and part of the input twice while it merges.
 _SORT_FACTOR = 1.3
 # DuckDB 2.0 can leak this much for each input row of an aggregate with few groups and a sum among several functions.
@@ -165,7 +167,9 @@ def _aggregate(op: Aggregate, below: Shape) -> MemoryNeed:
     # Past half of its limit DuckDB starts to spill, and writes twenty times the state of grouped quantiles to do so.
     # Heaps fare no better, and grouping sets each get only a share of that half.
     is_touchy = op.keys and (op.sets or any(c.function in QUANTILES or keeps_several(c) for c in op.calls.values()))
-    return need + MemoryNeed(need.state) if is_touchy else need
+    if is_touchy:
+        return need + MemoryNeed(need.state)
+    return need + MemoryNeed(need.spillable * _MERGING_SHARE) if below.rows > copies * _REPEATS_TO_FILL else need
 
 
 def _call(call: Call, op: Aggregate, below: Shape, groups: float) -> MemoryNeed:

@@ -1,7 +1,7 @@
 """How many rows each operator yields and how wide they are. Estimates steer speed and memory, never the answer."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from millpond.plan.columns import HANDLE, UNKNOWN_ELEMENTS, Column, describe, selectivity
@@ -55,7 +55,16 @@ class Shape:
         return max(1, min(math.prod(c.distinct for c in columns), max((c.table_rows for c in columns), default=1)))
 
     def groups(self, names: Iterable[str]) -> float:
-        return max(1, min(self.rows, math.prod(self.columns[name].distinct for name in names)))
+        """However often a join repeats a table's rows, its columns have no more combinations than it has rows."""
+        tables: dict[str, list[Column]] = {}
+        for name in names:
+            tables.setdefault(self.columns[name].origin or name, []).append(self.columns[name])
+        each = (min(math.prod(c.distinct for c in some), _most_rows(some)) for some in tables.values())
+        return max(1, min(self.rows, math.prod(each)))
+
+
+def _most_rows(columns: Sequence[Column]) -> float:
+    return max(each.table_rows for each in columns) if columns[0].origin else math.inf
 
 
 def shape(op: Op) -> Shape:
@@ -64,7 +73,7 @@ def shape(op: Op) -> Shape:
 
 def _shape(op: Op) -> Shape:
     if isinstance(op, Scan):
-        return Shape(op.source.rows, {name: op.source.statistics(field) for name, field in op.fields.items()})
+        return _scan(op)
     if isinstance(op, Opaque):
         rows = max((shape(part).rows for part in op.parts), default=1000)
         return Shape(rows, dict.fromkeys(op.outputs, Column(HANDLE)))
@@ -100,6 +109,14 @@ def _shape(op: Op) -> Shape:
         case Recursion():
             return _recursion(op, below, shape(op.first_round))
     return below
+
+
+def _scan(op: Scan) -> Shape:
+    columns = {name: op.source.statistics(field) for name, field in op.fields.items()}
+    if not op.source.is_arrow:  # stored rows remember their tables
+        origin = next(iter(op.fields), None)
+        columns = {name: replace(each, origin=origin) for name, each in columns.items()}
+    return Shape(op.source.rows, columns)
 
 
 def _recursion(op: Recursion, seed: Shape, first: Shape) -> Shape:
@@ -142,6 +159,13 @@ def _join(op: Join, left: Shape, right: Shape) -> Shape:
         # Most joins follow a foreign key, whose values all lie in the smaller domain.
         domain = min(left.domain(k.left for k in op.keys), right.domain(k.right for k in op.keys))
         pairs /= max(left.rows, right.rows, 1) if math.isinf(domain) else domain
+        if len(op.keys) == 1:
+            one, other = left.columns[op.keys[0].left], right.columns[op.keys[0].right]
+            pairs *= (
+                _share_in_range(left.rows, one, other)
+                if one.distinct > other.distinct
+                else _share_in_range(right.rows, other, one)
+            )
     if op.asof:
         pairs = left.rows
     rows = {
@@ -156,6 +180,18 @@ def _join(op: Join, left: Shape, right: Shape) -> Shape:
     return Shape(rows, {name: columns[name] for name in op.columns})
 
 
+def _share_in_range(rows: float, key: Column, other: Column) -> float:
+    """Of a table's rows, those whose keys the other side's could equal, as the days of a calendar that have sales.
+
+    Rows that a filter has kept are taken to lie there as far as they can.
+    """
+    if key.low is None or key.high is None or other.low is None or other.high is None or math.isinf(key.table_rows):
+        return 1
+    if not key.type.is_integer or not key.low <= other.low <= other.high <= key.high:
+        return 1
+    return min(1, max(1, key.table_rows / max(1, rows)) * (other.high - other.low + 1) / (key.high - key.low + 1))
+
+
 def _union(op: Union) -> Shape:
     parts = [shape(part) for part in op.parts]
     large = [part for part in parts if part.bytes > _BATCH_BYTES]  # a few stored rows seem far wider than they are
@@ -164,6 +200,6 @@ def _union(op: Union) -> Shape:
         columns = [part.columns[name] for part in parts]
         distinct = max(c.distinct for c in columns) if op.is_split else sum(c.distinct for c in columns)
         width, rows = max(part.columns[name].width for part in large or parts), sum(c.table_rows for c in columns)
-        return replace(columns[0], width=width, distinct=distinct, low=None, high=None, table_rows=rows)
+        return replace(columns[0], width=width, distinct=distinct, low=None, high=None, table_rows=rows, origin=None)
 
     return Shape(sum(part.rows for part in parts), {name: merged(name) for name in op.columns})

@@ -21,6 +21,8 @@ _ARROW_BYTES = 22 << 20
 _SMALLEST_SHARE = 48 << 20
 # Each further executor on a worker needs this much, with its interpreter and libraries.
 _LANE_BYTES = 256 << 20
+# One further executor for SQL alone fits into what a worker keeps in reserve, so two lanes need only this much each.
+_PAIRED_LANE_BYTES = 160 << 20
 # Pieces that run side by side save this share of the time.
 _LANES_SAVING = 0.2
 # Lanes have equal numbers of threads, which may leave this share of them over.
@@ -92,7 +94,8 @@ class Goal:
     def for_sql_lane(self) -> "Goal":
         """The same for SQL, which can use several threads. A task is granted memory by its share of those."""
         whole = self.for_sql()
-        counts = range(1, self.for_lane().lanes + 1)
+        pair = 2 if self.may_share and whole.threads > 1 and whole.capacity >= 2 * _PAIRED_LANE_BYTES else 1
+        counts = range(1, max(self.for_lane().lanes, pair) + 1)
         lanes = max(count for count in counts if whole.threads % count <= whole.threads * _IDLE_SHARE)
         threads = whole.threads // lanes
         return replace(whole, capacity=whole.capacity * threads // whole.threads, threads=threads, lanes=lanes)
@@ -157,7 +160,7 @@ class Goal:
         return ways | {SPLITTING: work - self.saved_in_lanes(op) + cost.split_seconds(op, room, self.threads)}
 
     def saved_in_lanes(self, op: Op) -> float:
-        return cost.seconds(cost.work(op), self.threads) * _LANES_SAVING if self.for_lane().lanes > 1 else 0
+        return cost.seconds(cost.work(op), self.threads) * _LANES_SAVING if self.for_sql_lane().lanes > 1 else 0
 
     def seconds(self, op: Op) -> float:
         """By the quickest way, with no shortcut."""

@@ -1,40 +1,39 @@
-"""A sort that must be shuffled: send the strings of a column that has few as their numbers, and restore them after.
+"""Strings of a column that has few values are sorted or grouped as their numbers, and restored after.
 
 Before: Sort(t, k). After: Project(Sort(Project(t, k, the number of s), k), k, s by its number).
 """
 
 from millpond.datatype import VARCHAR, DataType
-from millpond.plan.expressions import cast, column, fresh, sql
+from millpond.plan.expressions import cast, sql
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Op, Project, Sort
-from millpond.plan.repeatable import is_cheap
+from millpond.plan.operators import Aggregate, Op, Sort, Window, extend
 from millpond.plan.shapes import shape
 from millpond.plan.shortcuts.encoding.codes import codes_of, estimated_count
-from millpond.plan.split.exchange.clustering import KeyRanges
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
 
-NAME = "strings sent as their numbers"
+NAME = "strings held as their numbers"
 
 
 def applies(op: Op, goal: Goal) -> bool:
-    return isinstance(op, Sort) and not goal.holds(own_need(op).state) and is_cheap(op.child) and bool(_few(op))
+    return isinstance(op, Sort | Window | Aggregate) and not goal.holds(own_need(op).state, 0.75) and bool(_few(op))
 
 
-async def rewritten(planner: Planner, op: Sort, goal: Goal) -> Op | None:
-    rows, first = op.child, op.keys[0].column
-    if KeyRanges(rows, first, 4).prunes(rows, first):  # nothing will be shuffled
-        return None
-    sent, restored = {name: column(name) for name in op.columns}, {name: column(name) for name in op.columns}
-    for name in _few(op):
-        if codes := await codes_of(planner, rows, name, goal):
-            kind = DataType("UTINYINT" if len(codes) < 255 else "SMALLINT")
-            sent[small := fresh()] = cast(sql(f"{codes.of(sent.pop(name).sql)} + 1"), kind)
-            restored[name] = cast(sql(f"({codes.values})[{small}]"), VARCHAR)
-    return Project(op.with_inputs(Project(rows, sent)), restored) if set(sent) != set(restored) else None
+async def rewritten(planner: Planner, op: Sort | Window | Aggregate, goal: Goal) -> Op | None:
+    """The numbers rise with the strings, and NULL stays NULL, so keys keep their order."""
+    numbers, strings = {}, {}
+    for name in () if planner.has_collations(op) else _few(op):
+        if codes := await codes_of(planner, op.child, name, goal):
+            numbers[name] = cast(sql(codes.known(name)), DataType("TINYINT" if len(codes) < 128 else "SMALLINT"))
+            strings[name] = cast(sql(f"({codes.values})[{name}::INTEGER + 1]"), VARCHAR)
+    return extend(op.with_inputs(extend(op.child, numbers)), strings) if numbers else None
 
 
-def _few(op: Sort) -> list[str]:
-    """The strings that the rows only carry, and that seem to have few values."""
-    strings = (name for name, values in shape(op).columns.items() if values.type.kind == "VARCHAR")
-    return [name for name in strings if estimated_count(op.child, name) and all(key.column != name for key in op.keys)]
+def _few(op: Sort | Window | Aggregate) -> list[str]:
+    """The strings that it only compares and carries, and that seem to have few values."""
+    calls = () if isinstance(op, Sort) else op.calls.values()
+    if isinstance(op, Aggregate) and (op.sorted_as is not None or len(op.keys) == 1):  # one such key has few groups
+        return []
+    read, columns = frozenset().union(*(call.columns for call in calls)), shape(op.child).columns
+    carried = (name for name in op.columns if name in columns and name not in read)
+    return [name for name in carried if columns[name].type.kind == "VARCHAR" and estimated_count(op.child, name)]

@@ -95,7 +95,7 @@ def _pivot(op: Op) -> _Pivot | None:
             return None
         calls[name], condition = found
         tests = _terms(condition, defined)
-        cells[name] = {test.args[0].detail: test.args[1] for test in tests if _is_equality(test)}
+        cells[name] = {test.args[0].detail: value for test in tests if (value := _compared_with(test))}
         if len(cells[name]) != len(tests):
             return None
     return _Pivot(rows, calls, cells) if len({frozenset(cell) for cell in cells.values()}) == 1 else None
@@ -119,7 +119,7 @@ def _unconditional(each: Call, defined: Mapping[str, Expression]) -> tuple[Call,
     if case is None or case.op != "case" or len(case.args) > 3:
         return None
     condition, value, *otherwise = case.args
-    if not (value.name or value.constant) or not all(other.sql.startswith("CAST(NULL AS") for other in otherwise):
+    if not (value.name or value.constant) or not all(map(_is_null, otherwise)):
         return None
     return replace(each, args=(*each.args[:place], value, *each.args[place + 1 :])), condition
 
@@ -130,7 +130,14 @@ def _terms(condition: Expression, defined: Mapping[str, Expression]) -> list[Exp
     return [each for t in terms for each in (_terms(defined[t.detail], defined) if t.name in defined else [t])]
 
 
-def _is_equality(test: Expression) -> bool:
-    if test.op not in ("=", NULL_SAFE) or not test.args[0].name or test.args[1].constant is None:
-        return False
-    return test.op == NULL_SAFE or bool(test.args[1].constant)
+def _compared_with(test: Expression) -> Expression | None:
+    """The constant that a column must equal. NULL has one spelling, since cells are told apart by theirs."""
+    if test.op not in ("=", NULL_SAFE, "is null") or not test.args[0].name:
+        return None
+    if test.op == "is null" or _is_null(test.args[1]):
+        return None if test.op == "=" else sql("NULL")
+    return None if test.args[1].constant is None else test.args[1]
+
+
+def _is_null(value: Expression) -> bool:
+    return value.constant == "" and value.sql.startswith("CAST(NULL AS ")
