@@ -146,7 +146,7 @@ def test_a_deep_offset_finds_the_same_page(whole, folder, query):
 def test_rows_are_not_numbered_where_a_condition_can_drop_files(whole, folder):
     with every_shortcut() as taken:
         assert_same(whole, over(folder, PLACED.format("row_number", "part, few", "id", "= 1 AND part > 0"), hive=True))
-    assert taken == ["rank_threshold"]
+    assert taken == ["rank_threshold", "numbered_strings"]
 
 
 def test_a_sort_for_groups_has_the_settings_of_the_session(new_session, folder):

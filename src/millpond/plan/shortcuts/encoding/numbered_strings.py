@@ -3,10 +3,12 @@
 Before: Sort(t, k). After: Project(Sort(Project(t, k, the number of s), k), k, s by its number).
 """
 
+from dataclasses import replace
+
 from millpond.datatype import VARCHAR, DataType
 from millpond.plan.expressions import cast, sql
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Aggregate, Op, Sort, Window, extend
+from millpond.plan.operators import Aggregate, Op, Sort, SortKey, Window, extend
 from millpond.plan.shapes import shape
 from millpond.plan.shortcuts.encoding.codes import codes_of, estimated_count
 from millpond.plan.split.goal import Goal
@@ -26,7 +28,16 @@ async def rewritten(planner: Planner, op: Sort | Window | Aggregate, goal: Goal)
         if codes := await codes_of(planner, op.child, name, goal):
             numbers[name] = cast(sql(codes.known(name)), DataType("TINYINT" if len(codes) < 128 else "SMALLINT"))
             strings[name] = cast(sql(f"({codes.values})[{name}::INTEGER + 1]"), VARCHAR)
+    if isinstance(op, Sort):
+        op = replace(op, keys=_plain(op.keys))
+    elif isinstance(op, Window):
+        op = replace(op, order=_plain(op.order))
     return extend(op.with_inputs(extend(op.child, numbers)), strings) if numbers else None
+
+
+def _plain(keys: tuple[SortKey, ...]) -> tuple[SortKey, ...]:
+    """Numbers take no collation, and these strings have none."""
+    return tuple(replace(key, binary=False) for key in keys)
 
 
 def _few(op: Sort | Window | Aggregate) -> list[str]:
