@@ -3,7 +3,6 @@
 import glob
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from millpond.datatype import BIGINT, VARCHAR, DataType
 from millpond.plan.columns import Column, of_type
@@ -35,21 +34,11 @@ def table_files(
     names = (*(each.stored_names[0] for each in table.fields), "", "", "")
     stamps = tuple(stamp_of(table.version.files[number]) for number in numbers)
     columns = tuple(zip(names, (each.name for each in table.types), strict=True))
-    files = _DescribedFiles(
-        "read_parquet", stamps, {"schema": "", "hive_partitioning": "false"}, inspector, False, columns
-    )
+    options = {"schema": "", "hive_partitioning": "false"}
+    files = FileSet("read_parquet", stamps, options, inspector, known_schema=columns)
     footers = ParquetFiles(files, list)
     footers.rows = table.count(numbers)
     return TableFiles(footers, range(len(numbers)), table=table, numbers=numbers, layouts=layouts)
-
-
-@dataclass(frozen=True, eq=False)
-class _DescribedFiles(FileSet):
-    columns: Sequence[tuple[str, str]] = ()
-
-    @cached_property
-    def schema(self) -> Sequence[tuple[str, str]]:
-        return self.columns
 
 
 @dataclass(frozen=True)
