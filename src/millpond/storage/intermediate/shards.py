@@ -27,6 +27,8 @@ _ENTRY = struct.Struct("<qqqqqQ")
 _TRAILER = struct.Struct("<qqQ")
 # A row's position is its shard's ordinal followed by this many bits of its place in the file.
 _POSITION_BITS = 36
+# Sorting into buckets takes this much for each row, which is as much again as a narrow one has.
+_ORDER_BYTES = 10
 # Data that does not shrink to this share is left plain, and tried again only after this many blocks.
 _WORTH_COMPRESSING, _RETRY_BLOCKS = 0.85, 31
 # A damaged trailer must not ask for more memory than a true one could.
@@ -94,7 +96,7 @@ def _write_to_store(reader: pa.RecordBatchReader, buckets: int, grant: Grant, bu
 
 
 def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    for batch in coalesce(batches, buffer_bytes):
+    for batch in coalesce(batches, buffer_bytes, _ORDER_BYTES):
         last = batch.num_columns - 1
         order = pc.array_sort_indices(batch.column(last))
         runs = pc.run_end_encode(batch.column(last).take(order))
@@ -104,8 +106,8 @@ def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[t
             start = stop
 
 
-def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """Join neighbouring batches into ones of about `size` bytes."""
+def coalesce(batches: Iterable[pa.RecordBatch], size: int, row_bytes: int = 0) -> Iterator[pa.RecordBatch]:
+    """Join neighbouring batches into ones of about `size` bytes, of which each row counts `row_bytes` more."""
     held: list[pa.RecordBatch] = []
     total = 0
 
@@ -116,7 +118,7 @@ def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Record
 
     for batch in batches:
         held.append(batch)
-        total += batch.get_total_buffer_size()
+        total += batch.get_total_buffer_size() + batch.num_rows * row_bytes
         del batch
         if total >= size:
             total = 0

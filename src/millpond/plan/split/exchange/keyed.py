@@ -100,9 +100,9 @@ async def _by_hash(
         measured = goal.count(chosen.op, chosen.state * cold)
         count = 1 if hot and goal.holds(chosen.state * cold, 0.5) else max(measured, count * bool(goal.failures))
     cuts = chosen.cuts()
-    shuffles = [
-        not prefers_rescan(cut.op, count + len(hot), goal, chosen.op if len(cuts) == 1 else None) for cut in cuts
-    ]
+    # A hot key is split again in any case, and may then profit from the order of the input.
+    in_lanes = chosen.op if len(cuts) == 1 and not hot else None
+    shuffles = [not prefers_rescan(cut.op, count + len(hot), goal, in_lanes) for cut in cuts]
     need = plan_need(chosen.op)
     if all(shuffles):
         count = max(count, piece_count(chosen.op, chosen.state * (1 - sum(share for _, share in hot)), goal))
