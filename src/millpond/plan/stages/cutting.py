@@ -26,6 +26,8 @@ STREAM_FANOUT = 16
 _PERSISTED_SHARE = 1 / 8
 # A stage is cut into no more pieces than this for the sake of losing little in a crash.
 _MOST_RESUMABLE = 64
+# One task shuffles no more than this multiple of its memory.
+_SHUFFLED_MULTIPLE = 8
 # On a cluster each thread of a task reads about this much, so that a node that joins finds work waiting.
 _CLUSTER_BYTES = 1 << 30
 
@@ -83,7 +85,7 @@ async def _in_small_pieces(planner: Planner, op: Op, goal: Goal, sink: Sink) -> 
     is_free = not (goal.forced or goal.is_wary)
     if is_free:
         resumable = min(_MOST_RESUMABLE, int(scanned_bytes(op) // planner.piece_bytes))
-        wanted = replace(wanted, parts=max(wanted.parts, resumable))
+        wanted = replace(wanted, parts=max(wanted.parts, resumable, _for_short_indexes(op, goal, sink)))
     if planner.is_cluster and not (goal.forced or goal.failures):
         rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
         wanted = replace(wanted, parts=max(wanted.parts, min(MOST_PIECES, goal.parts * rounds)))
@@ -92,6 +94,12 @@ async def _in_small_pieces(planner: Planner, op: Op, goal: Goal, sink: Sink) -> 
         count = min(MOST_PIECES, math.ceil(shape(op).bytes / (goal.capacity * _PERSISTED_SHARE)))
         pieces = sliced(op, count) if count > len(pieces) else pieces
     return lanes.placed(pieces, goal)
+
+
+def _for_short_indexes(op: Op, goal: Goal, sink: Sink) -> int:
+    """A task holds the index of its shard, which has an entry for each block of each bucket."""
+    is_shuffle = isinstance(sink, ShardSink) and sink.output.buckets > 1 and pipeline_scan(op) is not None
+    return min(MOST_PIECES, int(shape(op).bytes // (goal.capacity * _SHUFFLED_MULTIPLE))) if is_shuffle else 1
 
 
 def _is_banded(op: Op) -> bool:
