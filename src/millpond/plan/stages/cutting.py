@@ -85,7 +85,7 @@ async def _in_small_pieces(planner: Planner, op: Op, goal: Goal, sink: Sink) -> 
     is_free = not (goal.forced or goal.is_wary)
     if is_free:
         resumable = min(_MOST_RESUMABLE, int(scanned_bytes(op) // planner.piece_bytes))
-        wanted = replace(wanted, parts=max(wanted.parts, resumable, _for_short_indexes(op, goal, sink)))
+        wanted = replace(wanted, parts=max(wanted.parts, resumable, _for_short_indexes(op, wanted, sink)))
     if planner.is_cluster and not (goal.forced or goal.failures):
         rounds = int(scanned_bytes(op) // (_CLUSTER_BYTES * goal.threads * goal.parts))
         wanted = replace(wanted, parts=max(wanted.parts, min(MOST_PIECES, goal.parts * rounds)))
@@ -99,7 +99,8 @@ async def _in_small_pieces(planner: Planner, op: Op, goal: Goal, sink: Sink) -> 
 def _for_short_indexes(op: Op, goal: Goal, sink: Sink) -> int:
     """A task holds the index of its shard, which has an entry for each block of each bucket."""
     is_shuffle = isinstance(sink, ShardSink) and sink.output.buckets > 1 and pipeline_scan(op) is not None
-    return min(MOST_PIECES, int(shape(op).bytes // (goal.capacity * _SHUFFLED_MULTIPLE))) if is_shuffle else 1
+    rounds = math.ceil(shape(op).bytes // (goal.capacity * _SHUFFLED_MULTIPLE) / goal.parts)
+    return min(MOST_PIECES, rounds * goal.parts) if is_shuffle else 1
 
 
 def _is_banded(op: Op) -> bool:
