@@ -11,6 +11,7 @@ from millpond.datatype import DataType
 from millpond.plan.columns import fixed_width, smaller_type
 from millpond.plan.expressions import cast, column
 from millpond.plan.operators import (
+    JOINS_NOTHING,
     Aggregate,
     Call,
     Filter,
@@ -30,7 +31,6 @@ from millpond.records import dataclass
 
 # A window that could run as it is written is worth rendering if it has this many rows, and loses this share of each.
 _FEWEST_ROWS, _LEAST_SAVING = 2_000_000, 1 / 4
-_PLAIN = (Scan, Project, Filter, Unnest, Aggregate, Window, Sort, Limit, Union, Join)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def narrowing(op: Op, name: str) -> Narrowing | None:
 def narrowed(op: Op) -> Op:
     """The same rows, with each operator that holds its input between a cast to small types and the cast back."""
     operators = list(op.walk())
-    if not all(isinstance(below, _PLAIN) for below in operators):
+    if not all(isinstance(below, (*JOINS_NOTHING, Join)) for below in operators):
         return op
     limited = {below.child for below in operators if isinstance(below, Limit)}  # a sort there must stay in its clause
     done: dict[Op, Op] = {}
@@ -82,7 +82,7 @@ def pays_to_narrow(op: Op) -> bool:
         return bool(window.order) and rows.rows >= _FEWEST_ROWS and saving >= rows.width() * _LEAST_SAVING
 
     operators = list(op.walk())
-    is_plain = all(isinstance(below, _PLAIN) and not isinstance(below, Join) for below in operators)
+    is_plain = all(isinstance(below, JOINS_NOTHING) for below in operators)
     return is_plain and any(isinstance(below, Window) and is_worthy(below) for below in operators)
 
 

@@ -372,6 +372,8 @@ class Whole(Op):
 
 
 ROW_WISE = (Project, Filter, Unnest, Lateral)
+#: The ordinary operators, less joins.
+JOINS_NOTHING = (Scan, Project, Filter, Unnest, Aggregate, Window, Sort, Limit, Union)
 
 
 def one_row() -> Op:

@@ -17,7 +17,7 @@ from millpond.plan.duck import collations, dialect
 from millpond.plan.duck.syntax import NotUnderstood
 from millpond.plan.memory import plan_need
 from millpond.plan.narrow_types import narrowed
-from millpond.plan.operators import Aggregate, Filter, Limit, Op, Opaque, Project, Scan, Sort, Union, Unnest, Window
+from millpond.plan.operators import JOINS_NOTHING, Op, Opaque, Scan
 from millpond.plan.render import render
 from millpond.plan.repeatable import is_repeatable
 from millpond.plan.shapes import shape
@@ -33,7 +33,6 @@ from millpond.tasks import Cause, Failure, Job, Result, ToRows, ToTypes
 
 # A task that fills a table buffers rows, compresses them and indexes them, so stored data must make room for it.
 _TABLE_COPIES = 4
-_JOINS_NOTHING = (Scan, Project, Filter, Unnest, Aggregate, Window, Sort, Limit, Union)
 
 
 class PieceTasks:
@@ -139,7 +138,7 @@ def sized(job: Job, op: Op, goal: Goal) -> Job:
     rows, threads = shape(op).batch_rows(), max(1, int(goal.capacity / 2 // (plan_need(op).buffers + 1)))
     settings = {**job.tuning, **(tuning(op, goal.room(op), goal.threads) if goal.scale == 1 else {})}
     is_watched = scanned_bytes(op) > goal.capacity / 4 and bool(plan_need(op).state)
-    if is_watched and job.is_generated and all(isinstance(below, _JOINS_NOTHING) for below in op.walk()):
+    if is_watched and job.is_generated and all(isinstance(below, JOINS_NOTHING) for below in op.walk()):
         settings |= dialect.COUNTING_PROGRESS
     return replace(
         job,

@@ -91,10 +91,8 @@ class Backend(ABC):
 def _narrow_types(need: StoreRows, types: Mapping[str, DataType]) -> dict[str, DataType]:
     if not need.may_narrow and sum(shape(op).rows for op in need.ops) < _FEWEST_ROWS_TO_NARROW:
         return {}
-    found = {name: {narrowing(op, name) for op in need.ops} for name in types}
-    return {
-        name: each.small for name, (each, *others) in found.items() if each and not others and each.own == types[name]
-    }
+    rows = Union(tuple(need.ops))
+    return {name: each.small for name, own in types.items() if (each := narrowing(rows, name)) and each.own == own}
 
 
 def _first_pieces(op: Op) -> Op:

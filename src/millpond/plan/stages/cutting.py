@@ -26,7 +26,7 @@ STREAM_FANOUT = 16
 _PERSISTED_SHARE = 1 / 8
 # A stage is cut into no more pieces than this for the sake of losing little in a crash.
 _MOST_RESUMABLE = 64
-# One task shuffles no more than this multiple of its memory.
+# A shuffle gets a task for each whole multiple of this many times a task's memory.
 _SHUFFLED_MULTIPLE = 8
 # On a cluster each thread of a task reads about this much, so that a node that joins finds work waiting.
 _CLUSTER_BYTES = 1 << 30
@@ -98,9 +98,10 @@ async def _in_small_pieces(planner: Planner, op: Op, goal: Goal, sink: Sink) -> 
 
 def _for_short_indexes(op: Op, goal: Goal, sink: Sink) -> int:
     """A task holds the index of its shard, which has an entry for each block of each bucket."""
-    is_shuffle = isinstance(sink, ShardSink) and sink.output.buckets > 1 and pipeline_scan(op) is not None
+    if not isinstance(sink, ShardSink) or sink.output.buckets == 1 or pipeline_scan(op) is None:
+        return 1
     rounds = math.ceil(shape(op).bytes // (goal.capacity * _SHUFFLED_MULTIPLE) / goal.parts)
-    return min(MOST_PIECES, rounds * goal.parts) if is_shuffle else 1
+    return min(MOST_PIECES, rounds * goal.parts)
 
 
 def _is_banded(op: Op) -> bool:

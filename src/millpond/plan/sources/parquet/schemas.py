@@ -32,10 +32,13 @@ class Alike:
     """The files of a set that have the same columns and types."""
 
     numbers: Sequence[int]
-    #: As one struct.
-    columns: DataType
     #: Each name and type, as DuckDB spells it.
     described: Sequence[tuple[str, str]]
+
+    @functools.cached_property
+    def columns(self) -> DataType:
+        """As one struct."""
+        return _struct((name, DataType.parse(text)) for name, text in self.described)
 
 
 def type_options(options: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
@@ -47,7 +50,7 @@ def read_schemas(files: FileSet) -> list[Alike]:
     groups = []
     for numbers, columns in files.ask("", question):
         check_width(files.files[numbers[0]].path, len(columns))
-        groups.append(Alike(numbers, _struct((name, DataType.parse(text)) for name, text in columns), columns))
+        groups.append(Alike(numbers, columns))
     return groups
 
 
