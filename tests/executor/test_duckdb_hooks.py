@@ -1,4 +1,4 @@
-"""A release of DuckDB that lacks one of the two private hooks."""
+"""A release of DuckDB that lacks one of the private hooks."""
 
 import os
 from pathlib import Path
@@ -9,24 +9,25 @@ from commands import millpond
 
 # Only Millpond is denied the name: this release of DuckDB still needs it itself.
 WITHOUT = """
-import sys, types
+import sys
 
 if "millpond.executor" in sys.orig_argv:
     import duckdb
 
-    sys.modules[{module!r}] = {stand_in}
+    del {owner}.{name}
 """
 
 
 @pytest.mark.parametrize(
-    ("module", "stand_in"), [("duckdb._seam", "None"), ("duckdb._sources", "types.ModuleType('')")]
+    ("owner", "name"),
+    [("duckdb.DuckDBPyConnection", "_submit"), ("duckdb.DuckDBPyConnection", "_bind"), ("duckdb", "_sources")],
 )
-def test_a_missing_hook_gives_one_message(module, stand_in, monkeypatch, tmp_path):
+def test_a_missing_hook_gives_one_message(owner, name, monkeypatch, tmp_path):
     Path("site").mkdir()
-    Path("site/sitecustomize.py").write_text(WITHOUT.format(module=module, stand_in=stand_in))
+    Path("site/sitecustomize.py").write_text(WITHOUT.format(owner=owner, name=name))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     run = millpond("sql", "SELECT range % 3, median(range) FROM range(99) GROUP BY 1", "--partitions", "2")
     assert run.status != 0
     (line,) = run.error.splitlines()
-    assert f"lacks {module}." in line
+    assert f"lacks its private {name}," in line
     assert "pip install duckdb==" in line

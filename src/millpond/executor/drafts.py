@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-import duckdb
+import _duckdb
 
 from millpond.sqltext import identifier, literal
 from millpond.tasks import Draft, Stream
@@ -19,7 +19,7 @@ _NO_MERGING = "SET max_vacuum_tasks = 0"
 
 @contextlib.contextmanager
 def filled(
-    connection: duckdb.DuckDBPyConnection,
+    connection: _duckdb.DuckDBPyConnection,
     draft: Draft,
     attach: Callable[[Stream], contextlib.AbstractContextManager[None]],
 ) -> Iterator[None]:
@@ -37,12 +37,12 @@ def filled(
                 connection.execute(f"CHECKPOINT {identifier(database)}").fetchall()
         yield
     except BaseException:
-        with contextlib.suppress(duckdb.Error):
+        with contextlib.suppress(_duckdb.Error):
             connection.execute(f"DROP TABLE IF EXISTS {draft.name}").fetchall()
         raise
 
 
-def guard_row_groups(connection: duckdb.DuckDBPyConnection) -> None:
+def guard_row_groups(connection: _duckdb.DuckDBPyConnection) -> None:
     """Before a write. Any checkpoint would merge small row groups, and hold their rows all at once to do so."""
     if connection.execute(_MARKED).fetchall():
         connection.execute(_NO_MERGING).fetchall()

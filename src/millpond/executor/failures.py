@@ -5,7 +5,7 @@ import glob
 import re
 from dataclasses import replace
 
-import duckdb
+import _duckdb
 
 from millpond.errors import MillpondError
 from millpond.executor.file_errors import one_line
@@ -32,7 +32,7 @@ _FROM_A_URL = re.compile(
 )
 _OWN = ("cannot ", "there is no ", "no file ", "the folder ")
 _MOST_NAMED = 10
-_USER_TEXT = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.ConversionException)
+_USER_TEXT = (_duckdb.ParserException, _duckdb.BinderException, _duckdb.CatalogException, _duckdb.ConversionException)
 
 
 def with_file_names(failure: Failure, job: Job) -> Failure:
@@ -64,7 +64,7 @@ def _located(failure: Failure, job: Job) -> Failure:
 
 def lacks_memory(error: BaseException) -> bool:
     """For an exception of users' code, whose libraries each have a way of saying so."""
-    is_library_error = isinstance(error, RuntimeError | OSError | ImportError | duckdb.Error)
+    is_library_error = isinstance(error, RuntimeError | OSError | ImportError | _duckdb.Error)
     return isinstance(error, MemoryError) or (is_library_error and bool(_MEMORY.search(str(error))))
 
 
@@ -81,12 +81,12 @@ def classify(error: Exception, spill_allowance: int | None = None) -> Failure:
         return Failure(Cause.MEMORY, f"it was given up after spilling {format_size(spill_allowance)}")
     if _DISK.search(headline) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
         return Failure(Cause.DISK, headline.splitlines()[0])
-    if isinstance(error, duckdb.TransactionException | duckdb.FatalException) and (
+    if isinstance(error, _duckdb.TransactionException | _duckdb.FatalException) and (
         found := _IN_COMMIT.search(headline)
     ):
         return Failure(Cause.MEMORY, found[0])
-    if isinstance(error, MemoryError | duckdb.OutOfMemoryException) or _MEMORY.search(headline):
+    if isinstance(error, MemoryError | _duckdb.OutOfMemoryException) or _MEMORY.search(headline):
         return Failure(Cause.MEMORY, headline.splitlines()[0])
-    if isinstance(error, duckdb.Error | MillpondError | OSError):
+    if isinstance(error, _duckdb.Error | MillpondError | OSError):
         return Failure(Cause.QUERY, one_line(message))
     return Failure(Cause.QUERY, f"{type(error).__name__}: {message}")

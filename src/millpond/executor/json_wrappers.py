@@ -2,7 +2,7 @@
 
 import os
 
-import duckdb
+import _duckdb
 
 from millpond.sqltext import identifier, literal, literal_struct
 from millpond.storage.formats.json_wrappers import copy_shell
@@ -13,7 +13,7 @@ from millpond.tasks.questions import WrapperTypes
 _COMPARED_ROWS = 20_480
 
 
-def wrapper_types(connection: duckdb.DuckDBPyConnection, question: WrapperTypes, grant: Grant) -> list[Row]:
+def wrapper_types(connection: _duckdb.DuckDBPyConnection, question: WrapperTypes, grant: Grant) -> list[Row]:
     if len(question.array) > grant.disk:
         raise TaskError(Failure(Cause.DISK, "the copy of a JSON file's array passed the disk budget"))
     shell, array = (os.path.join(grant.folder, name) for name in ("shell", "array"))

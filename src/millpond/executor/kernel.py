@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
-import duckdb
+import _duckdb
 
 from millpond.errors import MillpondError
 from millpond.executor.ceiling import resident_bytes
@@ -31,7 +31,7 @@ class Kernel:
         self._connect()
 
     def _connect(self) -> None:
-        self.connection = duckdb.connect(
+        self.connection = _duckdb.connect(
             config={"threads": 1, "async_threads": 0, "autoinstall_known_extensions": False, "fsync_mode": "none"}
         )
         self.execute(
@@ -170,7 +170,7 @@ class Kernel:
             self.execute(f"SET memory_limit = {literal(self._limits['memory_limit'])}")
 
 
-def setting(connection: duckdb.DuckDBPyConnection, name: str) -> str:
+def setting(connection: _duckdb.DuckDBPyConnection, name: str) -> str:
     return str(connection.execute(f"SELECT system.main.current_setting({literal(name)})::VARCHAR").fetchall()[0][0])
 
 

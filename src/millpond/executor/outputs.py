@@ -1,5 +1,6 @@
 """Running a job's SQL into the output that it names."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -7,11 +8,11 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import duckdb
+import _duckdb
 
 from millpond.errors import QueryError
-from millpond.executor.ceiling import lift
-from millpond.executor.duckdb_hooks import submit
+from millpond.executor.ceiling import lift, lifted
+from millpond.executor.duckdb_hooks import bound_columns, load_package, submit
 from millpond.executor.python.functions import UserFunctions
 from millpond.executor.questions import answer
 from millpond.sizes import MiB, format_size
@@ -41,6 +42,7 @@ from millpond.tasks.questions import Question, TableRequest
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from duckdb.sqltypes import DuckDBPyType
 
     from millpond.executor.stitching import Attach
 
@@ -82,7 +84,7 @@ def _uploaded(job: Job, result: Result) -> Result:
 
 
 def produce(
-    connection: duckdb.DuckDBPyConnection,
+    connection: _duckdb.DuckDBPyConnection,
     job: Job,
     grant: Grant,
     functions: UserFunctions,
@@ -94,7 +96,7 @@ def produce(
     return _uploaded(job, _produced(connection, job, grant, functions, readers))
 
 
-def _stitched(connection: duckdb.DuckDBPyConnection, job: Job, bands: Bands, grant: Grant, attach: "Attach") -> Result:
+def _stitched(connection: _duckdb.DuckDBPyConnection, job: Job, bands: Bands, grant: Grant, attach: "Attach") -> Result:
     from millpond.executor import stitching
 
     assert isinstance(job.output, ToArrow | ToFiles)
@@ -106,7 +108,7 @@ def _stitched(connection: duckdb.DuckDBPyConnection, job: Job, bands: Bands, gra
 
 
 def _produced(
-    connection: duckdb.DuckDBPyConnection,
+    connection: _duckdb.DuckDBPyConnection,
     job: Job,
     grant: Grant,
     functions: UserFunctions,
@@ -116,15 +118,7 @@ def _produced(
         case ToRows():
             return _reply(connection.execute(job.sql, job.parameters).fetchall())
         case ToTypes():
-            try:
-                relation = _bind(connection, job)
-            except duckdb.InvalidInputException as error:
-                if "Values were not provided" not in str(error):
-                    raise
-                # A variable can stand for a parameter, but not in a relation.
-                described = connection.execute(f"DESCRIBE {job.sql}", job.parameters).fetchall()
-                return Result(tuple(row[:2] for row in described))
-            return Result(tuple(zip(relation.columns, map(_type_text, relation.types), strict=True)))
+            return Result(tuple(_types(connection, job)))
         case ToConstant():
             connection.execute(f"SET VARIABLE millpond_constant = {job.sql}", job.parameters).fetchall()
             exported = connection.execute("EXPLAIN (SQL) SELECT getvariable('millpond_constant')").fetchall()[0][-1]
@@ -178,7 +172,7 @@ def _produced(
 
 
 def stream(
-    connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters | None, rows: int
+    connection: _duckdb.DuckDBPyConnection, sql: str, parameters: Parameters | None, rows: int
 ) -> "pa.RecordBatchReader":
     """What `connection.sql(...).to_arrow_reader()` does, less a second parsing and binding of the query.
 
@@ -187,12 +181,24 @@ def stream(
     return submit(connection, sql, parameters, rows)
 
 
-def _bind(connection: duckdb.DuckDBPyConnection, job: Job) -> duckdb.DuckDBPyRelation:
+def _types(connection: _duckdb.DuckDBPyConnection, job: Job) -> list[Row]:
+    """Parameters and pivots take a relation, which also says best what is wrong with a text."""
+    with contextlib.suppress(_duckdb.BinderException, _duckdb.CatalogException, _duckdb.InvalidInputException):
+        if not job.parameters and (columns := bound_columns(connection, job.sql)):
+            return [(name, _type_text(column_type)) for name, column_type in columns]
+    with lifted():
+        load_package()
     try:
-        return connection.sql(job.sql, params=job.parameters)
-    except (duckdb.BinderException, duckdb.CatalogException):
+        relation = connection.sql(job.sql, params=job.parameters)
+    except (_duckdb.BinderException, _duckdb.CatalogException):
         connection.execute(job.sql, job.parameters)  # fails the same way, and quotes the line
         raise
+    except _duckdb.InvalidInputException as error:
+        if "Values were not provided" not in str(error):
+            raise
+        # A variable can stand for a parameter, but not in a relation.
+        return [row[:2] for row in connection.execute(f"DESCRIBE {job.sql}", job.parameters).fetchall()]
+    return list(zip(relation.columns, map(_type_text, relation.types), strict=True))
 
 
 def _reply(rows: list[Row], what: str = "a value needed for planning") -> Result:
@@ -201,7 +207,7 @@ def _reply(rows: list[Row], what: str = "a value needed for planning") -> Result
     return Result(tuple(rows), len(rows))
 
 
-def _type_text(column_type: "duckdb.sqltypes.DuckDBPyType") -> str:
+def _type_text(column_type: "DuckDBPyType") -> str:
     """A type as SQL; an aggregate's state is given as the struct that it is stored as."""
     if str(column_type) == "AGGREGATE_STATE" and column_type.id == "struct":
         return "STRUCT(" + ", ".join(f"{identifier(name)} {child}" for name, child in column_type.children) + ")"

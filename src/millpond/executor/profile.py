@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 
-import duckdb
+import _duckdb
 
 from millpond.executor.python.sampling import Sampler
 from millpond.tasks import Profile
@@ -22,7 +22,7 @@ class Profiler:
         self._sampler: Sampler | None = None
 
     @contextlib.contextmanager
-    def watching(self, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    def watching(self, connection: _duckdb.DuckDBPyConnection) -> Iterator[None]:
         """Around the one query of a connection. A task that calls a function on batches has several, nested."""
         with contextlib.ExitStack() as undo:
             if self._is_on and _start_timing(connection):
@@ -35,8 +35,8 @@ class Profiler:
         operators = tuple((name, seconds, rows) for name, (seconds, rows) in self._operators.items())
         return Profile(operators, tuple(self._sampler.stacks.items()) if self._sampler else ())
 
-    def _stop_timing(self, connection: duckdb.DuckDBPyConnection) -> None:
-        with contextlib.suppress(duckdb.Error, MemoryError, RecursionError, ValueError):
+    def _stop_timing(self, connection: _duckdb.DuckDBPyConnection) -> None:
+        with contextlib.suppress(_duckdb.Error, MemoryError, RecursionError, ValueError):
             try:
                 nodes = json.loads(connection.get_profiling_information()).get("operator", [])
             finally:
@@ -50,12 +50,12 @@ class Profiler:
                     self._operators[name] = known[0] + seconds, known[1] + rows
 
 
-def _start_timing(connection: duckdb.DuckDBPyConnection) -> bool:
+def _start_timing(connection: _duckdb.DuckDBPyConnection) -> bool:
     """A session that has set up DuckDB's profiler for itself keeps it, and one that has locked its settings too."""
     try:
         if json.loads(connection.get_profiling_information()).get("result") != "disabled":
             return False
         connection.execute("SET enable_profiling = 'no_output'").fetchall()
-    except (duckdb.Error, ValueError, RecursionError):
+    except (_duckdb.Error, ValueError, RecursionError):
         return False
     return True

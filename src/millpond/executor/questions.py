@@ -2,8 +2,9 @@
 
 import glob
 
-import duckdb
+import _duckdb
 
+from millpond.executor.duckdb_hooks import bound_columns
 from millpond.executor.json_wrappers import wrapper_types
 from millpond.executor.wide_csv import wide_columns
 from millpond.sqltext import identifier, literal
@@ -35,7 +36,7 @@ from millpond.tasks.questions import (
 )
 
 
-def answer(connection: duckdb.DuckDBPyConnection, question: Question, grant: Grant) -> Result:
+def answer(connection: _duckdb.DuckDBPyConnection, question: Question, grant: Grant) -> Result:
     def local_glob(pattern: str) -> list[str]:
         return [path for (path,) in connection.execute("FROM system.main.glob($1)", [pattern]).fetchall()]
 
@@ -48,27 +49,27 @@ def answer(connection: duckdb.DuckDBPyConnection, question: Question, grant: Gra
     return Result(tuple(_rows(Lister(local_glob), question)))
 
 
-def _parquet_schemas(connection: duckdb.DuckDBPyConnection, question: ParquetSchemas) -> list[Row]:
+def _parquet_schemas(connection: _duckdb.DuckDBPyConnection, question: ParquetSchemas) -> list[Row]:
     """Writers spell one type in several ways, so DuckDB describes a file of each spelling."""
     paths, groups = question.paths, dict[Row, list[int]]()
     options = "".join(f", {identifier(name)} := {value}" for name, value in question.options)
     for numbers in by_schema(paths) if paths[1:] else [[0]]:
         call = f"read_parquet({literal(glob.escape(paths[numbers[0]]))}, hive_partitioning := false{options})"
         try:
-            table = connection.sql(f"FROM system.main.{call}")
-        except (duckdb.OutOfMemoryException, duckdb.FatalException, duckdb.InternalException):
+            columns = bound_columns(connection, f"FROM system.main.{call}") or ()
+        except (_duckdb.OutOfMemoryException, _duckdb.FatalException, _duckdb.InternalException):
             raise
-        except duckdb.Error:  # reading it says why, and an option may be a parameter that only the query has
+        except _duckdb.Error:  # reading it says why, and an option may be a parameter that only the query has
             continue
-        groups.setdefault(tuple(zip(table.columns, map(str, table.types), strict=True)), []).extend(numbers)
+        groups.setdefault(tuple((name, str(column_type)) for name, column_type in columns), []).extend(numbers)
     return [(sorted(numbers), columns) for columns, numbers in groups.items()]
 
 
 def _rows(lister: Lister, question: Question) -> list[Row]:
     match question:
         case Matches():
-            found = lister.matches(question.patterns)
-            return [tuple(file for files in found for file in files)] if all(found) else []
+            calls = map(lister.matches, question.calls)
+            return [tuple(file for files in found for file in files) if all(found) else () for found in calls]
         case Find():
             return [(lister.find(question),)]
         case Tables():

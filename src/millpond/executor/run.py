@@ -10,13 +10,14 @@ from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import duckdb
+import _duckdb
 
 from millpond.config import EXECUTOR_BYTES
 from millpond.errors import QueryError
 from millpond.executor import checkpoints, spill_watch
 from millpond.executor.ceiling import ceiling, keep_buffers_off_heap, pin, resident_bytes, trim_heap
 from millpond.executor.drafts import filled
+from millpond.executor.duckdb_hooks import load_package
 from millpond.executor.failures import classify, with_file_names
 from millpond.executor.inputs.registration import AttachedInputs, calls_in
 from millpond.executor.kernel import Kernel
@@ -78,7 +79,7 @@ class Executor:
             outcome = functions.failure or classify(
                 inputs.error or error, _spill_allowance(job, grant) if job else None
             )
-            broken = isinstance(error, duckdb.FatalException | duckdb.InternalException)
+            broken = isinstance(error, _duckdb.FatalException | _duckdb.InternalException)
             is_sound = not broken and outcome.cause in (Cause.QUERY, Cause.LOST)
             outcome = with_file_names(outcome, job) if job and outcome.exception is None else outcome
             outcome = self._visits.told(outcome, sent.home) if isinstance(sent, Dispatch) else outcome
@@ -98,7 +99,7 @@ class Executor:
         if self._functions.rows and not is_sound:
             gc.collect()
         if resident_bytes() > max(_RESTING_BYTES, self._started_bytes + 8 * MiB):
-            with contextlib.suppress(duckdb.Error):
+            with contextlib.suppress(_duckdb.Error):
                 self._kernel.release_memory()
             trim_heap()
 
@@ -109,7 +110,10 @@ class Executor:
         pin(grant.cores)
         keep_buffers_off_heap(job.environment.writes and bool(job.inputs))
         inputs.grant = grant
-        if isinstance(job.output, ToShard | ToArrow):  # libraries must not load under the ceiling
+        # Libraries must not load under the ceiling.
+        if job.inputs or job.needs_python or job.bands or job.draft or isinstance(job.output, ToArrow | ToTask):
+            load_package()
+        if isinstance(job.output, ToShard | ToArrow):
             import_module("millpond.storage.intermediate.shards" if isinstance(job.output, ToShard) else "pyarrow")
         if job.bands:
             import_module("millpond.executor.stitching")
@@ -175,13 +179,13 @@ class Executor:
         try:
             yield
         except BaseException:
-            with contextlib.suppress(duckdb.TransactionException):
+            with contextlib.suppress(_duckdb.TransactionException):
                 self._kernel.execute("ROLLBACK")
             raise
         open(job.commit_marker, "x").close()
         try:
             self._kernel.execute("COMMIT")
-        except duckdb.Error as error:
+        except _duckdb.Error as error:
             if "COMMIT succeeded" not in str(error):  # and only the checkpoint after it failed
                 os.unlink(job.commit_marker)
             raise
@@ -207,7 +211,9 @@ def _spill_allowance(job: Job, grant: Grant) -> int | None:
     return job.most_spill if job.most_spill and job.most_spill < grant.disk and not job.environment.writes else None
 
 
-def _watching(connection: duckdb.DuckDBPyConnection, job: Job, grant: Grant) -> contextlib.AbstractContextManager[None]:
+def _watching(
+    connection: _duckdb.DuckDBPyConnection, job: Job, grant: Grant
+) -> contextlib.AbstractContextManager[None]:
     if not job.watches_spill or (allowance := _spill_allowance(job, grant)) is None:
         return contextlib.nullcontext()
     return spill_watch.spill_watch(connection, os.path.join(grant.folder, "spill"), grant.memory, allowance)

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-import duckdb
+import _duckdb
 
 from millpond.sizes import format_size
 from millpond.storage.intermediate.scratch import folder_bytes
@@ -20,7 +20,7 @@ _LEAST_PROGRESS, _LATEST_PROGRESS = 0.005, 0.5
 
 
 @contextlib.contextmanager
-def spill_watch(connection: duckdb.DuckDBPyConnection, folder: str, memory: int, allowance: int) -> Iterator[None]:
+def spill_watch(connection: _duckdb.DuckDBPyConnection, folder: str, memory: int, allowance: int) -> Iterator[None]:
     """Nothing is concluded before as much as the task's memory has been spilled, since any plan may spill a little."""
     ended, verdicts = threading.Event(), list[str]()
 
@@ -38,7 +38,7 @@ def spill_watch(connection: duckdb.DuckDBPyConnection, folder: str, memory: int,
     threading.stack_size(usual)
     try:
         yield
-    except (duckdb.Error, OSError) as error:  # Arrow passes an interruption on as an OSError
+    except (_duckdb.Error, OSError) as error:  # Arrow passes an interruption on as an OSError
         if not verdicts:
             raise
         raise TaskError(Failure(Cause.MEMORY, verdicts[0])) from error

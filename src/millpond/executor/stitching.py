@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO
 
-import duckdb
+import _duckdb
 import pyarrow as pa
 
 from millpond.executor.duckdb_hooks import submit
@@ -18,7 +18,7 @@ from millpond.tasks import Bands, Stream
 Attach = Callable[[Stream], contextlib.AbstractContextManager[None]]
 
 
-def write_file(connection: duckdb.DuckDBPyConnection, bands: Bands, attach: Attach, scratch: str, path: str) -> None:
+def write_file(connection: _duckdb.DuckDBPyConnection, bands: Bands, attach: Attach, scratch: str, path: str) -> None:
     def copy(query: Stream, name: str = "band") -> str:
         with attach(query):
             target = os.path.join(scratch, name)
@@ -45,7 +45,7 @@ def _write_parquet(bands: Bands, copy: Callable[[Stream], str], file: BinaryIO) 
     stitched.finish()
 
 
-def read(connection: duckdb.DuckDBPyConnection, bands: Bands, attach: Attach, scratch: str) -> pa.RecordBatchReader:
+def read(connection: _duckdb.DuckDBPyConnection, bands: Bands, attach: Attach, scratch: str) -> pa.RecordBatchReader:
     """The rows as Arrow. Each band waits in a mapped file, which counts against no limit."""
     paths = [os.path.join(scratch, f"band{n}") for n in range(len(bands.queries))]
     for query, path in zip(bands.queries, paths, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 
-import duckdb
+import _duckdb
 
 from millpond.errors import QueryError
 from millpond.executor.ceiling import lift
@@ -33,7 +33,7 @@ class _Absent:
             raise ModuleNotFoundError(name, name=name)
 
 
-def answer(connection: duckdb.DuckDBPyConnection, request: TableRequest, new_folder: Callable[[str], str]) -> Result:
+def answer(connection: _duckdb.DuckDBPyConnection, request: TableRequest, new_folder: Callable[[str], str]) -> Result:
     lift()  # the libraries start threads, and abort where an allocation fails; the worker's watch holds the limit
     if absent := [name for name in ("numpy", "pandas") if sys.modules.get(name, sys) is None]:
         sys.meta_path.insert(0, _Absent([name for name in absent if not sys.modules.pop(name)]))
@@ -67,7 +67,7 @@ def _located(address: TableAddress) -> TableAddress | None:
     return replace(address, head=head) if head else None
 
 
-def _kept_files(connection: duckdb.DuckDBPyConnection, request: KeptFiles, library: str) -> object:
+def _kept_files(connection: _duckdb.DuckDBPyConnection, request: KeptFiles, library: str) -> object:
     valued = ([_with_value(connection, bound) for bound in clause] for clause in request.clauses)
     if not (clauses := [clause for clause in valued if all(clause)]):
         return None
@@ -79,7 +79,7 @@ def _kept_files(connection: duckdb.DuckDBPyConnection, request: KeptFiles, libra
         return None
 
 
-def _with_value(connection: duckdb.DuckDBPyConnection, bound: ColumnBound) -> ColumnBound | None:
+def _with_value(connection: _duckdb.DuckDBPyConnection, bound: ColumnBound) -> ColumnBound | None:
     """None unless the library compares as DuckDB does. For it NaN is the greatest number, but no file's bound."""
     data_type = bound.column.type
     value = data_type.cast("$1")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import duckdb
+import _duckdb
 
 from millpond.sqltext import identifier, literal
 from millpond.storage.formats.csv_bands import Irregular, cut
@@ -21,7 +21,7 @@ class _Band(NamedTuple):
     timestamp_format: str | None
 
 
-def wide_columns(connection: duckdb.DuckDBPyConnection, question: WideColumns, grant: Grant) -> list[Row]:
+def wide_columns(connection: _duckdb.DuckDBPyConnection, question: WideColumns, grant: Grant) -> list[Row]:
     try:
         bands = cut(question, grant.folder, grant.disk)
     except Irregular:

@@ -15,9 +15,9 @@ class TableRequest(Question):
 
 @dataclass(frozen=True)
 class Matches(Question):
-    """The files that DuckDB's patterns name, as one row: their `FileStamp`s. No row if a pattern matches nothing."""
+    """For each call's patterns, a row of the files that DuckDB reads. It is empty if a pattern matches nothing."""
 
-    patterns: tuple[str, ...]
+    calls: tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ from millpond.plan.operators import Opaque, Scan
 from millpond.plan.sources.csv.late_values import LateValue
 from millpond.plan.sources.files import list_files
 from millpond.plan.sources.ipc import Ipc
+from millpond.plan.sources.parquet.footers import read_footers
+from millpond.plan.sources.parquet.source import Parquet
 from millpond.plan.sources.placeholder import Placeholder
 from millpond.plan.sources.simple import positional
 from millpond.records import dataclass
@@ -65,7 +67,7 @@ class Analysis:
             or self.job.environment.folder != inspector.snapshot.environment.folder
         ):
             return False
-        return all(list_files(patterns, inspector) == files for patterns, files in self.globs.items())
+        return list_files(self.globs, inspector) == self.globs
 
 
 class Analyser:
@@ -97,15 +99,15 @@ class Analyser:
                 configured.text = self._declared(configured, late)
         return configured
 
-    def _listed(self, configured: ConfiguredText, patterns: Sequence[str]) -> tuple[FileStamp, ...]:
-        if patterns and tuple(patterns) not in configured.listings:
-            self._inspector.engine.urls.note(patterns)
-            configured.listings[tuple(patterns)] = list_files(patterns, self._inspector)
-        return configured.listings.get(tuple(patterns), ())
+    def _listed(self, configured: ConfiguredText, calls: Sequence[Sequence[str]]) -> list[tuple[FileStamp, ...]]:
+        new = [patterns for patterns in map(tuple, calls) if patterns and patterns not in configured.listings]
+        self._inspector.engine.urls.note(pattern for patterns in new for pattern in patterns)
+        configured.listings |= list_files(new, self._inspector)
+        return [configured.listings.get(tuple(patterns), ()) for patterns in calls]
 
     def _declared(self, configured: ConfiguredText, late: LateValue) -> str:
         def is_scan(patterns: Sequence[str]) -> bool:
-            return any(redacted(file.path) == late.path for file in self._listed(configured, patterns)[:1])
+            return any(redacted(file.path) == late.path for file in self._listed(configured, [patterns])[0][:1])
 
         return retyped(configured.text, late.column, late.wider_type, is_scan, self._views())
 
@@ -167,6 +169,8 @@ class Analyser:
         try:
             plan = read_with_short_lists(exported.rows[0][-1], around)
             plan = replace(plan, op=tables.opened(plan.op)) if tables else plan
+            sources = (op.source for op in plan.op.walk() if isinstance(op, Scan))
+            read_footers(source.shared for source in sources if isinstance(source, Parquet))
             plan_need(plan.op)
         except NotUnderstood as reason:
             return self.as_text(job, f"the planner does not split {reason}")

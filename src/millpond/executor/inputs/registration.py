@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-import duckdb
+import _duckdb
 
 from millpond.executor.kernel import setting
 from millpond.executor.outputs import stream
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
     from millpond.executor.inputs.arrow import ArrowSource
 
-_Connection = duckdb.DuckDBPyConnection
+_Connection = _duckdb.DuckDBPyConnection
 _Copied = TextInput | CsvColumnsInput | JsonShellInput
 
 

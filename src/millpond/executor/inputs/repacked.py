@@ -7,7 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-import duckdb
+import _duckdb
 
 from millpond.errors import QueryError
 from millpond.executor.ceiling import trim_heap
@@ -19,7 +19,7 @@ from millpond.tasks import Cause, Grant, RepackedInput
 
 @contextlib.contextmanager
 def repacked(
-    connection: duckdb.DuckDBPyConnection, name: str, source: RepackedInput, grant: Grant, most_rows: int | None
+    connection: _duckdb.DuckDBPyConnection, name: str, source: RepackedInput, grant: Grant, most_rows: int | None
 ) -> Iterator[None]:
     """Call this under the ceiling, since a page of the original may be of any size."""
     with contextlib.ExitStack() as undo:
@@ -46,13 +46,13 @@ def repacked(
         undo.callback(lambda: connection.execute(f"RESET VARIABLE {identifier(name)}").fetchall())
         try:
             yield
-        except (duckdb.OutOfMemoryException, MemoryError):
+        except (_duckdb.OutOfMemoryException, MemoryError):
             if undecodable:
                 raise QueryError(
                     f"cannot read {source.path} within the memory limit, nor in parts: {undecodable}"
                 ) from None
             raise
-        except (duckdb.Error, OSError) as error:  # the user knows only the original
+        except (_duckdb.Error, OSError) as error:  # the user knows only the original
             copy = re.escape(folder) + r"/\w+\.parquet"
             if re.search(copy, str(error)):
                 raise type(error)(re.sub(copy, lambda _: source.path, str(error))) from None

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-import duckdb
+import _duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,7 +26,7 @@ _LONGEST_RUN_BYTES = 512 * MiB
 
 
 @contextlib.contextmanager
-def plain_arrow(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+def plain_arrow(connection: _duckdb.DuckDBPyConnection) -> Iterator[None]:
     """For opening a stream, which keeps the settings that it began with."""
 
     def apply(values: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-import duckdb
+import _duckdb
 from fsspec import AbstractFileSystem
 
 from millpond.errors import QueryError
@@ -13,7 +13,7 @@ from millpond.storage.stores.fetching import UrlFile
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
-def register(connection: duckdb.DuckDBPyConnection, url: str) -> None:
+def register(connection: _duckdb.DuckDBPyConnection, url: str) -> None:
     """Let the connection read URLs with this one's scheme."""
     scheme = url.partition("://")[0]
     if scheme != "file" and not connection.filesystem_is_registered(scheme):

@@ -27,8 +27,8 @@ def read_with_short_lists(exported: str, around: Bindings) -> Plan:
         lists[key := f"{_KEY}{len(lists)}"] = [text.replace("''", "'") for text in _STRING.findall(found[2])]
         return f"{found[1]}'{key}'"
 
-    def listed(patterns: Sequence[str]) -> tuple[FileStamp, ...]:
-        return around.listed(lists.get(patterns[0], patterns) if patterns else ())
+    def listed(calls: Sequence[Sequence[str]]) -> Sequence[tuple[FileStamp, ...]]:
+        return around.listed([lists.get(patterns[0], patterns) if patterns else () for patterns in calls])
 
     plan = read_plan(_LONG_LIST.sub(shortened, exported), replace(around, listed=listed))
     for op in plan.op.walk() if lists else ():

@@ -16,7 +16,7 @@ from millpond.plan.duck.joins import read_join
 from millpond.plan.duck.recursion import read_recursion, references
 from millpond.plan.duck.select import read_select
 from millpond.plan.duck.syntax import Node, NotUnderstood, common_tables, descendants, first_select
-from millpond.plan.duck.tables import Bindings, function_source, read_once
+from millpond.plan.duck.tables import Bindings, file_patterns, function_source, read_once
 from millpond.plan.expressions import column, fresh
 from millpond.plan.operators import Aggregate, Lateral, Op, Opaque, Project, Scan, SetOperation, Shared, Union, one_row
 from millpond.plan.prune import prune
@@ -45,8 +45,11 @@ def read_plan(exported: str, around: Bindings) -> Plan:
     if len(exported) - exported.count(" ") > _LONGEST_PLAN:
         raise NotUnderstood("a plan this long")
     root = syntax.parse(exported)
+    calls = []
     for node in descendants(root):
         _check_separable(node)
+        calls += [file_patterns(node)] if node.get("type") == "TABLE_FUNCTION" else []
+    around.listed(calls)  # in one question
     op, columns = _Reader(around).query(root, {})
     names = tuple(item["alias"] for item in first_select(root)["select_list"])
     return Plan(prune(op, list(dict.fromkeys(columns))), tuple(columns), names)

@@ -29,8 +29,15 @@ class Bindings:
     has_collations: bool
     #: CSV columns whose declared type is Millpond's doing, and so may be widened again.
     widened: frozenset[str]
-    #: The files that some patterns match; none unless they are all plain files.
-    listed: Callable[[Sequence[str]], tuple[FileStamp, ...]]
+    #: The files that each call's patterns match; none unless they are all plain files. It remembers them.
+    listed: Callable[[Sequence[Sequence[str]]], Sequence[tuple[FileStamp, ...]]]
+
+
+def file_patterns(node: Node) -> Sequence[str]:
+    """Those of a table function that reads files, if they are constants."""
+    values, _ = split_arguments(call := node["function"])
+    is_reader = call["function_name"] in READERS and len(values) == 1
+    return (strings(to_expr(values[0], frozenset())) or ()) if is_reader else ()
 
 
 def function_source(node: Node, around: Bindings) -> Source:
@@ -44,7 +51,7 @@ def function_source(node: Node, around: Bindings) -> Source:
             source = TABLE_FUNCTIONS[name](TableCall(name, args, named, around.inspector))
         elif name == "repeat_row" and (args[-1].constant or "").startswith(placeholder.TAG):
             source = around.bound.get((args[-1].constant or "").removeprefix(placeholder.TAG))
-        elif name in READERS and len(args) == 1 and (files := around.listed(strings(args[0]) or ())):
+        elif files := around.listed([file_patterns(node)])[0]:
             texts = {option: expression_text(value) for option, value in options.items()}
             declared = declared_types(options)
             declared = None if declared is None else declared - around.widened

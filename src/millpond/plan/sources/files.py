@@ -22,9 +22,10 @@ MOST_COLUMNS = 10_000
 _HIVE_KEY = re.compile(r"(?:^|(?<=/))([^/=?\n]+)=[^/=?\n]*(?=/)")
 
 
-def list_files(patterns: Sequence[str], inspector: Inspector) -> tuple[FileStamp, ...]:
-    """The files that DuckDB would read, in its order. Empty unless every pattern matches some plain files."""
-    return next(iter(inspector.ask("", Matches(tuple(patterns)))), ())
+def list_files(calls: Iterable[tuple[str, ...]], inspector: Inspector) -> dict[tuple[str, ...], tuple[FileStamp, ...]]:
+    """The files that DuckDB would read for each call's patterns, in its order. None unless all match plain files."""
+    asked = tuple(dict.fromkeys(calls))
+    return dict(zip(asked, inspector.ask("", Matches(asked)), strict=True)) if asked else {}
 
 
 def spread(files: Sequence[FileStamp], count: int) -> Sequence[FileStamp]:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -27,7 +27,8 @@ FEWEST_ROWS_FOR_BOUNDS, _MOST_FILES_FOR_BOUNDS = 1_000_000, 256
 _ORDERLY_TIME = re.compile(r"\d{4}-[-\d :.]+|-?infinity")
 
 _FOOTER_SUMMARY = """
-SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / len(list_distinct(list(path_in_schema))),
+SELECT file_set, split_part(path_in_schema, ', ', 1),
+       sum(row_group_num_rows) / len(list_distinct(list(path_in_schema))),
        sum(num_values) / len(list_distinct(list(path_in_schema))), sum(total_uncompressed_size),
        max(total_compressed_size), max(total_uncompressed_size),
        max(total_uncompressed_size / greatest(row_group_num_rows, 1)),
@@ -43,8 +44,9 @@ SELECT split_part(path_in_schema, ', ', 1), sum(row_group_num_rows) / len(list_d
        )) FILTER (type = 'BYTE_ARRAY' AND encodings LIKE '%DICTIONARY%'),
        count(*) > 2 AND max(try_cast(stats_min_value AS DOUBLE)) < min(try_cast(stats_max_value AS DOUBLE)),
        count(*) > 2 AND max(stats_min_value) < min(stats_max_value)
-FROM system.main.parquet_metadata({}) GROUP BY 1
+FROM ({}) GROUP BY 1, 2
 """
+_FOOTERS_OF_SET = "SELECT {} AS file_set, * FROM system.main.parquet_metadata({})"
 
 # Of the columns whose every row group states its least and greatest number, or has only NULLs.
 _MAGNITUDES = """
@@ -118,21 +120,29 @@ class ParquetFiles:
 
     def __init__(self, files: FileSet, schemas: Callable[[], Sequence[Alike]]) -> None:
         self.set, self._schemas = files, functools.cache(schemas)
-        self._refusals: dict[str, str | None] = {}
         count = _DESCRIBED_BYTES * len(files.files) // max(1, files.size)
         chosen = spread(files.files, min(_MOST_FOOTERS, max(_FEWEST_FOOTERS, count)))
         largest = max(files.files, key=lambda file: file.size)
-        read = [*chosen, *[largest] * (largest.size > 2 * max(file.size for file in chosen))]
-        summary = files.ask(_FOOTER_SUMMARY.format(path_list(read)), files=read)
-        self.footers = {name.lower(): _Footer(*figures) for name, *figures in summary}
-        seen = max((footer.rows for footer in self.footers.values()), default=0)
-        self.rows = seen * files.size / max(1, sum(file.size for file in read))
+        #: The files whose footers stand for all.
+        self.described = [*chosen, *[largest] * (largest.size > 2 * max(file.size for file in chosen))]
+        self.summary: dict[str, _Footer] | None = None
+        self._refusals: dict[str, str | None] = {}
         self._columns: dict[str, Column] = {}
         self._groups: dict[int, list[int]] = {}
         self._chunks: dict[str, list[Chunk]] = {}
 
+    @property
+    def _footers(self) -> dict[str, _Footer]:
+        read_footers([self])
+        return self.summary or {}
+
+    @cached_property
+    def rows(self) -> float:
+        seen = max((footer.rows for footer in self._footers.values()), default=0)
+        return seen * self.set.size / max(1, sum(file.size for file in self.described))
+
     def footer(self, field: str) -> _Footer | None:
-        return self.footers.get(self.set.names.get(field, "").lower())
+        return self._footers.get(self.set.names.get(field, "").lower())
 
     def column(self, field: str) -> Column:
         if field not in self._columns:
@@ -220,3 +230,16 @@ class ParquetFiles:
         if None in bounds or (is_time and not all(map(_ORDERLY_TIME.fullmatch, bounds))):
             return []
         return [Chunk(*row) for row in found]
+
+
+def read_footers(sets: Iterable[ParquetFiles]) -> None:
+    """Of those that have not been read, in one question, since binding it takes longer than most footers do."""
+    if not (unread := [each for each in dict.fromkeys(sets) if each.summary is None]):
+        return
+    parts = (_FOOTERS_OF_SET.format(number, path_list(each.described)) for number, each in enumerate(unread))
+    files = [file for each in unread for file in each.described]
+    summaries: list[dict[str, _Footer]] = [{} for _ in unread]
+    for number, name, *figures in unread[0].set.ask(_FOOTER_SUMMARY.format(" UNION ALL ".join(parts)), files=files):
+        summaries[number][name.lower()] = _Footer(*figures)
+    for each, summary in zip(unread, summaries, strict=True):
+        each.summary = summary
