@@ -166,5 +166,7 @@ class Grant:
     most_bytes: int | None = None
     #: How much of its shard is likely to stay in memory or the page cache, where compressing would not pay.
     plain_bytes: int = 0
+    #: Whether its shard goes to a folder that outlives the worker, such as a job's.
+    is_shard_kept: bool = False
     #: Opens the other workers' shards.
     token: str = field(default="", repr=False)

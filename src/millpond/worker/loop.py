@@ -215,6 +215,7 @@ class Worker:
             cores=self._cores.for_task(order, [attempt.grant for _, attempt in self._executors.running]),
             most_bytes=order.most_bytes,
             plain_bytes=0 if order.folder else allowed.shard_room + cached,
+            is_shard_kept=bool(order.folder),
         )
         self._fit_subgroups()
         try:

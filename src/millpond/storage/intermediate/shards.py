@@ -3,6 +3,9 @@
 One file holds Arrow IPC record batches, then the schema, then an index of them, then a trailer that locates the
 index. Every part has a checksum, so that damaged data is an error and never an empty result. A job's folder keeps
 shards, so a change of this layout needs a new version of the journal.
+
+The index of a large shuffle has millions of entries, of which each reader wants a few. So in a shard that is not kept,
+each bucket's entries are a block of their own, a page, and the index lists the pages.
 """
 
 import contextlib
@@ -24,6 +27,9 @@ from millpond.tasks import Cause, Failure, Grant, Result, Segment, TaskError
 
 # A block's bucket, rows, offset, size in the file, size unpacked if it is compressed, and checksum.
 _ENTRY = struct.Struct("<qqqqqQ")
+_Entry = tuple[int, ...]
+# In place of the size unpacked.
+_PAGE = -1
 _TRAILER = struct.Struct("<qqQ")
 # A row's position is its shard's ordinal followed by this many bits of its place in the file.
 _POSITION_BITS = 36
@@ -62,7 +68,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
         return _write_to_store(reader, buckets, grant, buffer_bytes)
     schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
     blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
-    index, rows, column_bytes = bytearray(), [0] * buckets, [0] * len(schema)
+    pages, rows, column_bytes = [bytearray() for _ in range(buckets)], [0] * buckets, [0] * len(schema)
     target, plain_bytes, compresses = _Spillable(grant), 0, True
     try:
         for number, (bucket, batch) in enumerate(blocks):
@@ -72,13 +78,19 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
                 packed = pa.compress(data, "lz4")
                 if compresses := len(packed) < len(data) * _WORTH_COMPRESSING:
                     data, unpacked = packed, len(data)
-            index += _ENTRY.pack(bucket, batch.num_rows, target.size, len(data), unpacked, checksum(data))
+            pages[bucket] += _ENTRY.pack(bucket, batch.num_rows, target.size, len(data), unpacked, checksum(data))
             target.write(data)
             rows[bucket] += batch.num_rows
             if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
                 column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
         factor = plain_bytes / max(1, sum(column_bytes))
-        target.write(_footer(schema.serialize().to_pybytes(), index))
+        if buckets > 1 and not grant.is_shard_kept and sum(map(len, pages)) > _LIKELY_FOOTER_BYTES:
+            for bucket, page in enumerate(pages):
+                pages[bucket] = bytearray(
+                    _ENTRY.pack(bucket, rows[bucket], target.size, len(page), _PAGE, checksum(page))
+                )
+                target.write(page)
+        target.write(_footer(schema.serialize().to_pybytes(), b"".join(pages)))
     finally:
         target.file.close()
     sizes = tuple(int(size * factor) for size in column_bytes)
@@ -87,7 +99,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
 
 def _write_to_store(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer_bytes: int) -> Result:
     written, ordered = (os.path.join(grant.folder, name) for name in ("shard", "shard-by-bucket"))
-    result = write_shard(reader, buckets, replace(grant, shard_path=written), buffer_bytes)
+    result = write_shard(reader, buckets, replace(grant, shard_path=written, is_shard_kept=True), buffer_bytes)
     if buckets > 1:
         with contextlib.closing(ShardReader(0, written)) as shard:
             shard.copy_by_bucket(ordered)
@@ -143,8 +155,7 @@ class ShardReader:
     def read(self, segment: Segment) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The segment's batches, each with the position of its first row."""
         seen, wanted, ranges = 0, [], []
-        for number, end in self._entries(segment.buckets):
-            _, rows, offset, size, unpacked, expected = _ENTRY.unpack_from(self._index, number * _ENTRY.size)
+        for (_, rows, offset, size, unpacked, expected), end in self._entries(segment.buckets):
             start, stop = max(segment.start - seen, 0), min(segment.stop - seen, rows)
             if start < stop:
                 position = (segment.ordinal << _POSITION_BITS) + end - rows + start
@@ -155,18 +166,38 @@ class ShardReader:
             raise self._lost("lacks rows")
         with self._reading():
             for (first, part, unpacked, expected), data in zip(wanted, self._file.blocks(ranges), strict=True):
-                if checksum(data) != expected:
-                    raise self._lost("is damaged")
-                data = pa.decompress(data, unpacked, "lz4") if unpacked else data
-                yield first, pa.ipc.read_record_batch(data, self.schema).slice(part.start, len(part))
+                self._verify(data, expected)
+                batch = pa.ipc.read_record_batch(
+                    pa.decompress(data, unpacked, "lz4") if unpacked else data, self.schema
+                )
+                yield first, batch if len(part) == batch.num_rows else batch.slice(part.start, len(part))
 
-    def _entries(self, buckets: range) -> Iterator[tuple[int, int]]:
-        """The number of each of their blocks, and the rows of the file up to its end. An index may have millions."""
+    def _verify(self, data: pa.Buffer, expected: int) -> None:
+        if checksum(data) != expected:
+            raise self._lost("is damaged")
+
+    def _entries(self, buckets: range) -> Iterator[tuple[_Entry, int]]:
+        """That of each of their blocks, and the rows of the file up to its end."""
+        listed = list(self._listed(buckets))
+        yield from ((entry, end) for entry, end in listed if entry[4] != _PAGE)
+        pages = [(entry, end) for entry, end in listed if entry[4] == _PAGE and entry[1]]
+        with self._reading():
+            for (page, end), data in zip(
+                pages, self._file.blocks([(page[2], page[3]) for page, _ in pages]), strict=True
+            ):
+                self._verify(data, page[5])
+                reached = end - page[1]
+                for entry in _ENTRY.iter_unpack(data):
+                    yield entry, (reached := reached + entry[1])
+
+    def _listed(self, buckets: range) -> Iterator[tuple[_Entry, int]]:
+        """The same for what the index itself lists, which may be millions of blocks."""
         count, step = len(self._index) // 8, _ENTRY.size // 8
         values = pa.Array.from_buffers(pa.int64(), count, [None, pa.py_buffer(self._index)])
         bucket, rows = (values.take(pa.arange(field, count, step)) for field in (0, 1))
         numbers = pc.indices_nonzero(pc.is_in(bucket, pa.arange(buckets.start, buckets.stop)))
-        return zip(numbers.to_pylist(), pc.cumulative_sum(rows).take(numbers).to_pylist(), strict=True)
+        entries = (_ENTRY.unpack_from(self._index, number * _ENTRY.size) for number in numbers.to_pylist())
+        return zip(entries, pc.cumulative_sum(rows).take(numbers).to_pylist(), strict=True)
 
     def copy_by_bucket(self, path: str) -> None:
         """Lay each bucket's blocks side by side, so that one request reads them. The index keeps its order."""
