@@ -9,8 +9,10 @@ from dataclasses import replace
 import pytest
 
 from commands import make, wait_until
+from millpond.engine.execution.runners import replayed
 from millpond.engine.execution.tasks import Execution
 from millpond.plan.split.goal import Goal
+from millpond.tasks import Cause, Failure
 from oracle import assert_same
 
 JOIN = "SELECT count(*), sum(a.i * b.i) FROM 't.parquet' a JOIN (SELECT i, k + 1 AS k FROM 't.parquet') b USING (k)"
@@ -150,3 +152,19 @@ def test_other_queries_see_the_old_table_while_its_new_rows_are_worked_out(new_s
             open(go_on, "w").close()
         assert filling.result().take_all() == [{"Count": 3}]
         assert dropping.result().take_all() == [{"Count": 2}]
+
+
+def test_a_shuffle_that_runs_out_of_memory_tries_a_smaller_buffer_before_short_batches(new_session, monkeypatch):
+    session, submit, jobs = new_session(partitions=3), Execution.submit, []
+
+    def failing(self, job, *rest):
+        if getattr(job.output, "buckets", 1) > 1:
+            jobs.append(job)
+            if job.holds_little:
+                return 0, replayed(Failure(Cause.MEMORY, "out of memory"))
+        return submit(self, job, *rest)
+
+    monkeypatch.setattr(Execution, "submit", failing)
+    assert_same(session, "SELECT range % 999, median(range) FROM range(9999) GROUP BY 1")
+    assert jobs[0].holds_little
+    assert not any(job.input_rows for job in jobs)

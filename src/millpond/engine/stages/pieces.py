@@ -25,7 +25,7 @@ from millpond.plan.sources.base import QueryInputs
 from millpond.plan.split import python
 from millpond.plan.split.goal import Goal, scanned_bytes
 from millpond.plan.split.planner import Planner
-from millpond.plan.split.retry import Culprit, escalate, spill_allowance
+from millpond.plan.split.retry import Culprit, escalate, holds_little, spill_allowance
 from millpond.plan.split.rules import RULES
 from millpond.plan.stages.cutting import StagePiece
 from millpond.plan.tuning import tuning
@@ -107,13 +107,15 @@ class PieceTasks:
         slots = self.execution.runtime.breadth * max(1, each)
         return 1 if slots == 1 else 2 * slots
 
-    def stricter(self, op: Op, goal: Goal, failure: Failure) -> Goal:
+    def stricter(self, op: Op, goal: Goal, failure: Failure, *, is_shuffled: bool = False) -> Goal:
         """The goal for the next attempt at a failed piece; raises the user's error if there is to be none."""
         if failure.cause is not Cause.MEMORY:
             raise error_for(failure, self._config)
         # A function that is only being sampled is no part of the plan.
-        is_python = self.planner.calls_python(op) or failure.rows_done == 0
-        stricter = python.escalate(self.planner, op, goal, failure) if is_python else escalate(op, goal, failure)
+        if self.planner.calls_python(op) or failure.rows_done == 0:
+            stricter = python.escalate(self.planner, op, goal, failure)
+        else:
+            stricter = escalate(op, goal, failure, is_shuffled=is_shuffled)
         if isinstance(stricter, Culprit):
             raise error_for(
                 failure, self._config, stricter.operator, stricter.reason, stricter.predicted, self.execution.limits
@@ -148,7 +150,6 @@ def sized(job: Job, op: Op, goal: Goal) -> Job:
         most_threads=min(threads, goal.fed_threads(op)),
         most_spill=None if job.needs_python else spill_allowance(op, goal),
         watches_spill=is_watched,
-        holds_little=not (goal.failures or plan_need(op).state or job.needs_python)
-        and plan_need(op).total(goal.threads) < goal.capacity / 4,
+        holds_little=holds_little(op, goal) and not job.needs_python,
         frugal=bool(goal.batch_rows or goal.failures > 1 or (goal.failures and unsplit(op))),
     )

@@ -94,8 +94,10 @@ class RunningStage:
             failure = replace(failure, message=_GENERATED.sub("", failure.message))
         if failure.cause is Cause.MEMORY:
             piece.write.sink.give_up(piece.op, piece.goal, failure)
-        op, goal = piece.op, self._tasks.stricter(piece.op, piece.goal, failure)
-        if not (isinstance(piece.write.sink, ShardSink) and isinstance(op, Scan) and not op.source.is_arrow):
+        sink = piece.write.sink
+        is_shuffled = isinstance(sink, ShardSink) and sink.output.buckets > 1
+        op, goal = piece.op, self._tasks.stricter(piece.op, piece.goal, failure, is_shuffled=is_shuffled)
+        if not (isinstance(sink, ShardSink) and isinstance(op, Scan) and not op.source.is_arrow):
             return op, goal
         # Merely reading failed, so storing the scan in order to read it in short batches would fail the same way.
         if slower := await unpacked(self._planner, op, replace(goal, batch_rows=None)):

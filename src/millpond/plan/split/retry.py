@@ -48,7 +48,13 @@ def spill_allowance(piece: Op, goal: Goal) -> int | None:
     return int(_SPILL_MARGIN * max(need.spillable, shuffled, goal.capacity))
 
 
-def escalate(piece: Op, goal: Goal, failure: Failure) -> Goal | Culprit:
+def holds_little(piece: Op, goal: Goal) -> bool:
+    """Whether a shuffle of its rows may have a large buffer."""
+    need = plan_need(piece)
+    return not (goal.failures or need.state) and need.total(goal.threads) < goal.capacity / 4
+
+
+def escalate(piece: Op, goal: Goal, failure: Failure, *, is_shuffled: bool) -> Goal | Culprit:
     """A stricter goal for the piece, or else the operator to blame."""
     state = plan_need(piece).state
     blocking = [op for op, need in needs(piece) if need.state or isinstance(op, Opaque | Recursion | PositionalJoin)]
@@ -66,7 +72,8 @@ def escalate(piece: Op, goal: Goal, failure: Failure) -> Goal | Culprit:
     scale = _OVERRUN * goal.capacity / max(state, 1)
     is_mystery = scale > goal.scale * _MOST_CORRECTION
     batch_rows = goal.batch_rows
-    if not blocking or failures > (1 if is_mystery else 2):
+    # Short batches are thirty times as slow, so a shuffle first tries with a smaller buffer.
+    if not (is_shuffled and holds_little(piece, goal)) and (not blocking or failures > (1 if is_mystery else 2)):
         batch_rows = next(rows for rows in _BATCH_ROWS if batch_rows is None or rows < batch_rows)
     stricter = replace(goal, parts=1, forced=False, reserved=0, depth=0, failures=failures, batch_rows=batch_rows)
     if not blocking:

@@ -9,6 +9,7 @@ each bucket's entries are a block of their own, a page, and the index lists the 
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 import struct
@@ -69,9 +70,10 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
     schema = reader.schema.remove(len(reader.schema) - 1) if buckets > 1 else reader.schema
     blocks = _grouped(reader, buffer_bytes) if buckets > 1 else ((0, batch) for batch in reader)
     pages, rows, column_bytes = [bytearray() for _ in range(buckets)], [0] * buckets, [0] * len(schema)
-    target, plain_bytes, compresses = _Spillable(grant), 0, True
+    target, plain_bytes, compresses, numbers = _Spillable(grant), 0, True, itertools.count()
     try:
-        for number, (bucket, batch) in enumerate(blocks):
+        for bucket, batch in blocks:
+            number = next(numbers)
             data = batch.serialize()
             plain_bytes, unpacked = plain_bytes + len(data), 0
             if target.size > grant.plain_bytes and (compresses or number % _RETRY_BLOCKS == 0):
@@ -83,6 +85,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
             rows[bucket] += batch.num_rows
             if number < 64 or number % 16 == 0:  # the columns' shares of the total need only a sample
                 column_bytes = [old + new.nbytes for old, new in zip(column_bytes, batch.columns, strict=True)]
+            del batch  # it would keep its whole buffer while the next is gathered
         factor = plain_bytes / max(1, sum(column_bytes))
         if buckets > 1 and not grant.is_shard_kept and sum(map(len, pages)) > _LIKELY_FOOTER_BYTES:
             for bucket, page in enumerate(pages):
@@ -108,35 +111,48 @@ def _write_to_store(reader: pa.RecordBatchReader, buckets: int, grant: Grant, bu
 
 
 def _grouped(batches: Iterable[pa.RecordBatch], buffer_bytes: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    for batch in coalesce(batches, buffer_bytes, _ORDER_BYTES):
-        last = batch.num_columns - 1
-        order = pc.array_sort_indices(batch.column(last))
-        runs = pc.run_end_encode(batch.column(last).take(order))
-        batch, start = batch.remove_column(last).take(order), 0
-        for bucket, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
-            yield bucket, batch.slice(start, stop - start)
-            start = stop
+    for held in _gathered(batches, buffer_bytes, _ORDER_BYTES):
+        yield from _by_bucket(held)
 
 
-def coalesce(batches: Iterable[pa.RecordBatch], size: int, row_bytes: int = 0) -> Iterator[pa.RecordBatch]:
-    """Join neighbouring batches into ones of about `size` bytes, of which each row counts `row_bytes` more."""
-    held: list[pa.RecordBatch] = []
-    total = 0
+def _by_bucket(held: list[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """A table joins and sorts one column at a time, so the rows are held only twice."""
+    table, last = pa.Table.from_batches(held), held[0].num_columns - 1
+    held.clear()
+    routes = table.column(last).combine_chunks()
+    order = pc.array_sort_indices(routes)
+    runs = pc.run_end_encode(routes.take(order))
+    batches, start = table.remove_column(last).take(order).combine_chunks().to_batches(), 0
+    del table
+    for bucket, stop in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+        yield bucket, batches[0].slice(start, stop - start)
+        start = stop
 
-    def joined() -> pa.RecordBatch:
+
+def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Join neighbouring batches into ones of about `size` bytes."""
+
+    def joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
         batch = held[0] if len(held) == 1 else pa.concat_batches(held)
         held.clear()
         return batch
 
+    return map(joined, _gathered(batches, size, 0))
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], size: int, row_bytes: int) -> Iterator[list[pa.RecordBatch]]:
+    """Runs of about `size` bytes, of which each row counts `row_bytes` more. The consumer is to empty each list."""
+    held: list[pa.RecordBatch] = []
+    total = 0
     for batch in batches:
         held.append(batch)
         total += batch.get_total_buffer_size() + batch.num_rows * row_bytes
         del batch
         if total >= size:
             total = 0
-            yield joined()
+            yield held
     if held:
-        yield joined()
+        yield held
 
 
 class ShardReader:
