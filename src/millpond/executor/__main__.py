@@ -10,6 +10,7 @@ from importlib import import_module
 
 from millpond.executor import ceiling
 from millpond.spawning import loaded, parent_channel, parent_terminal
+from millpond.threads import small_stacks
 
 
 def _end_with_parent(pipe: int) -> None:
@@ -19,9 +20,8 @@ def _end_with_parent(pipe: int) -> None:
 
 def main() -> None:
     gc.disable()
-    threading.stack_size(256 * 1024)
-    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
-    threading.stack_size(0)
+    with small_stacks():
+        threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a query that reads /dev/stdin would wait on that pipe for ever
     # If the kernel must kill something, let it be this, not the worker with its data or the user's program.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:

@@ -9,11 +9,11 @@ import _duckdb
 from millpond.sizes import format_size
 from millpond.storage.intermediate.scratch import folder_bytes
 from millpond.tasks import Cause, Failure, TaskError
+from millpond.threads import small_stacks
 
 #: Without these DuckDB does not count its progress.
 SETTINGS = {"enable_progress_bar": "true", "enable_progress_bar_print": "false"}
 _READING_SECONDS = 0.2
-_STACK_BYTES = 256 * 1024
 # Less than this after so much spilling means that DuckDB is not counting the work in hand. Past the second, starting
 # again is unlikely to be quicker than going on.
 _LEAST_PROGRESS, _LATEST_PROGRESS = 0.005, 0.5
@@ -33,9 +33,8 @@ def spill_watch(connection: _duckdb.DuckDBPyConnection, folder: str, memory: int
                     connection.interrupt()
                     return
 
-    usual = threading.stack_size(_STACK_BYTES)
-    (thread := threading.Thread(target=watch, daemon=True)).start()
-    threading.stack_size(usual)
+    with small_stacks():
+        (thread := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     except (_duckdb.Error, OSError) as error:  # Arrow passes an interruption on as an OSError

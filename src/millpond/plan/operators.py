@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from millpond.datatype import DataType
 from millpond.plan.columns import Column
-from millpond.plan.expressions import Expression, column, sql
+from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.sources.base import Source
 from millpond.plan.sources.ranges import Range
 from millpond.records import dataclass
@@ -396,6 +396,13 @@ def where(op: Op, condition: str, keeps: float | None = None) -> Op:
 
 def union(parts: Sequence[Op], *, is_split: bool = False) -> Op:
     return parts[0] if len(parts) == 1 else Union(tuple(select(p, parts[0].columns) for p in parts), is_split)
+
+
+def join_by_name(left: Op, right: Op, keys: tuple[str, ...], kind: JoinKind = "inner") -> Op:
+    """The join of two plans whose keys have the same names. NULLs match, as they do in grouping."""
+    names = {key: fresh() for key in keys}
+    right = Project(right, {names.get(name, name): column(name) for name in right.columns})
+    return Join(left, right, kind, tuple(JoinKey(key, name, NULL_SAFE) for key, name in names.items()))
 
 
 def _with_functions(operator: str, calls: Mapping[str, Call]) -> str:

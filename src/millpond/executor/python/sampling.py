@@ -10,13 +10,12 @@ from types import FrameType
 from typing import Self
 
 from millpond.modules import MILLPOND_FOLDER
+from millpond.threads import small_stacks
 
 # Each sample takes the interpreter's lock from the function, so the pace slows from this to that as a task goes on.
 _FIRST_INTERVAL = 0.02
 _LAST_INTERVAL = 0.1
 _SLOWING = 1.05
-# The stack counts against the task's ceiling.
-_STACK_BYTES = 256 * 1024
 # A profile passes through the worker, whose memory no ceiling guards.
 _MOST_STACKS = 200
 _MOST_FRAMES = 32
@@ -34,10 +33,8 @@ class Sampler:
         self._thread = threading.Thread(target=self._watch, name="millpond-sampler", daemon=True)
 
     def __enter__(self) -> Self:
-        usual = threading.stack_size(_STACK_BYTES)
-        with contextlib.suppress(RuntimeError):  # no room for a thread
+        with small_stacks(), contextlib.suppress(RuntimeError):  # no room for a thread
             self._thread.start()
-        threading.stack_size(usual)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,7 +1,6 @@
 """Finding which Parquet files have the same schema, by comparing its bytes. That is far cheaper than binding each."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ from millpond.sizes import MiB
 from millpond.storage.parquet.format import FileMetaData, read_footer
 from millpond.storage.stores.fetching import open_input
 from millpond.storage.stores.remote import is_url
+from millpond.threads import small_stacks
 
 _REQUESTS_AT_ONCE = 16
 # The usual stacks would use up a small task's ceiling.
@@ -32,13 +32,9 @@ class _Schemas:
         if len(paths) == 1 or not any(map(is_url, paths)):
             yield from map(self._of, paths)
             return
-        usual = threading.stack_size(_STACK_BYTES)
-        try:
-            with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                for start in range(0, len(paths), step := 64 * _REQUESTS_AT_ONCE):
-                    yield from pool.map(self._of, paths[start : start + step])
-        finally:
-            threading.stack_size(usual)
+        with small_stacks(_STACK_BYTES), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            for start in range(0, len(paths), step := 64 * _REQUESTS_AT_ONCE):
+                yield from pool.map(self._of, paths[start : start + step])
 
     def _of(self, path: str) -> bytes | None:
         """The start of the footer, up to the end of the schema."""

@@ -26,13 +26,13 @@ from millpond.plan.operators import (
     Window,
     call,
     extend,
+    join_by_name,
     one_row,
     union,
     where,
 )
 from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
-from millpond.plan.split.aggregates.aggregate import by_group
 from millpond.plan.split.aggregates.quantile_ranks import Ranks, can_narrow
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner, over_samples
@@ -68,7 +68,7 @@ async def rewritten(planner: Planner, op: Aggregate, goal: Goal) -> Op | None:
         parts.append(
             (kind and await _banded(planner, part, *kind, goal)) or await planner.store(prune(part, part.columns), goal)
         )
-    return prune(reduce(lambda left, right: by_group(left, right, op.keys), parts), op.columns)
+    return prune(reduce(lambda left, right: join_by_name(left, right, op.keys), parts), op.columns)
 
 
 def _value(quantile: Call) -> str | None:
@@ -119,7 +119,7 @@ async def _counted(
         (is_known := fresh()): sql(f"{value} IS NOT NULL", ">"),
         value: sql(f"CASE WHEN {inside} THEN {value} END"),
     }
-    zoned = extend(extend(by_group(rows, bands, tuple(keys), "left"), tests), zones)
+    zoned = extend(extend(join_by_name(rows, bands, tuple(keys), "left"), tests), zones)
     counted = Aggregate(
         prune(zoned, [*keys, zone, value, is_known]),
         (*keys, zone, value),
@@ -147,7 +147,7 @@ async def _answers(planner: Planner, op: Aggregate, ranks: Ranks, counted: Scan,
     sizes = {f"{group} = {n}": int(size) for n, size in totals if size}
     pairs = [(n, place) for n, size in totals if size for place in ranks.among(int(size))]
     lists = {name: sql(f"{[pair[n] for pair in pairs]}::BIGINT[]") for n, name in enumerate((owner, rank))}
-    numbered = prune(by_group(counted, groups, op.keys), [group, zone, value, count])
+    numbered = prune(join_by_name(counted, groups, op.keys), [group, zone, value, count])
     so_far = replace(call("sum", count), frame=_SO_FAR)
     running = Window(numbered, (group,), (SortKey(zone), SortKey(value)), {end: so_far})
     each = Join(running, Unnest(one_row(), lists), "inner", (JoinKey(group, owner),))

@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from millpond.plan.expressions import column, fresh, sql
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Aggregate, Call, Op, Project, Unnest, call, extend, where
+from millpond.plan.operators import Aggregate, Call, Op, Project, Unnest, call, extend, join_by_name, where
 from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
 from millpond.plan.shortcuts.encoding.codes import MOST_VALUES, Codes, codes_of, estimated_count, has_bit, words
-from millpond.plan.split.aggregates.aggregate import by_group
 from millpond.plan.split.exchange.sampling import rows_per_key
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
@@ -39,7 +38,7 @@ async def rewritten(planner: Planner, op: Aggregate, goal: Goal) -> Op | None:
     if not others:
         return counted
     rest = await planner.store(prune(replace(op, child=rows, calls=others), [*op.keys, *others]), goal)
-    return prune(by_group(counted, rest, op.keys), op.columns)
+    return prune(join_by_name(counted, rest, op.keys), op.columns)
 
 
 def _counts(op: Aggregate) -> list[str]:

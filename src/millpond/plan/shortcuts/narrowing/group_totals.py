@@ -6,10 +6,9 @@ Before: sum(x) OVER (PARTITION BY k). After: the rows, joined by k with sum(x) b
 from dataclasses import replace
 
 from millpond.plan.memory import own_need
-from millpond.plan.operators import Aggregate, Op, Window
+from millpond.plan.operators import Aggregate, Op, Window, join_by_name
 from millpond.plan.prune import prune
 from millpond.plan.shapes import shape
-from millpond.plan.split.aggregates.aggregate import by_group
 from millpond.plan.split.exchange.sampling import rows_per_key
 from millpond.plan.split.goal import Goal
 from millpond.plan.split.planner import Planner
@@ -34,4 +33,4 @@ async def rewritten(planner: Planner, op: Window, goal: Goal) -> Op | None:
     # With few groups the aggregate has shortcuts of its own, which a measured one is taken to have been through.
     totals = totals if shape(totals).rows < 2 * shape(measured).rows else measured
     stored = await planner.store(prune(totals, totals.columns), goal)
-    return prune(by_group(rows, stored, op.partition, "left"), op.columns)
+    return prune(join_by_name(rows, stored, op.partition, "left"), op.columns)

@@ -9,18 +9,16 @@ from millpond.plan.expressions import Expression, column, fresh, sql
 from millpond.plan.functions import QUANTILES, is_mergeable
 from millpond.plan.memory import leak, own_need
 from millpond.plan.operators import (
-    NULL_SAFE,
     Aggregate,
     Call,
     Join,
-    JoinKey,
-    JoinKind,
     Limit,
     Op,
     Project,
     SetOperation,
     Whole,
     call,
+    join_by_name,
     select,
     union,
 )
@@ -149,14 +147,7 @@ async def _one_kind_at_a_time(planner: Planner, op: Aggregate, goal: Goal) -> Op
     rows = await planner.settled(op.child, goal)
     each_kind = (prune(Aggregate(rows, op.keys, calls), [*op.keys, *calls]) for calls in kinds.values())
     parts: list[Op] = [*await Together(planner.store(part, goal) for part in each_kind)]
-    return select(reduce(lambda left, right: by_group(left, right, op.keys), parts), op.columns)
-
-
-def by_group(left: Op, right: Op, keys: tuple[str, ...], kind: JoinKind = "inner") -> Op:
-    """The join of two plans that have grouping keys of the same names."""
-    names = {key: fresh() for key in keys}
-    right = Project(right, {names.get(name, name): column(name) for name in right.columns})
-    return Join(left, right, kind, tuple(JoinKey(key, name, NULL_SAFE) for key, name in names.items()))
+    return select(reduce(lambda left, right: join_by_name(left, right, op.keys), parts), op.columns)
 
 
 async def _one_kind(planner: Planner, op: Aggregate, goal: Goal) -> Op:

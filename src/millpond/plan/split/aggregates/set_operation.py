@@ -7,22 +7,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from millpond.datatype import DataType
-from millpond.plan.expressions import Expression, column, fresh, sql
+from millpond.plan.expressions import Expression, fresh, sql
 from millpond.plan.operators import (
-    NULL_SAFE,
     Aggregate,
     Bound,
     Frame,
-    Join,
-    JoinKey,
     Lateral,
     Op,
-    Project,
     SetOperation,
     SortKey,
     Window,
     call,
     extend,
+    join_by_name,
     select,
     sort_key,
     union,
@@ -61,10 +58,8 @@ def _has_few_repeats(op: Op) -> bool:
 
 def _as_join(op: SetOperation) -> Op:
     """It holds only the right side, and groups only the rows that are left."""
-    names = {name: fresh() for name in op.columns}
-    right = Project(op.right, {new: column(old) for old, new in names.items()})
-    keys = tuple(JoinKey(old, new, NULL_SAFE) for old, new in names.items())
-    return Aggregate(Join(op.left, right, "anti" if op.kind == "EXCEPT" else "semi", keys), op.columns, {})
+    joined = join_by_name(op.left, op.right, op.columns, "anti" if op.kind == "EXCEPT" else "semi")
+    return Aggregate(joined, op.columns, {})
 
 
 def _by_spelling(op: Aggregate, strings: Mapping[str, DataType]) -> tuple[Op, str, str]:

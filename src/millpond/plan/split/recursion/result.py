@@ -9,15 +9,14 @@ from dataclasses import replace
 from millpond.plan.expressions import column, fresh
 from millpond.plan.functions import ORDER_FREE
 from millpond.plan.operators import (
-    NULL_SAFE,
     Aggregate,
     Call,
-    Join,
-    JoinKey,
     Op,
     Project,
     SortKey,
     extend,
+    join_by_name,
+    select,
     union,
 )
 from millpond.plan.prune import prune
@@ -93,6 +92,4 @@ def _by_key(op: Recursion, history: Partitioned, buckets: list[int]) -> Op:
 
 
 def _without(rows: Op, known: Op) -> Op:
-    names = {name: fresh() for name in rows.columns}
-    others = Project(known, {new: column(name) for name, new in names.items()})
-    return oriented(Join(rows, others, "anti", tuple(JoinKey(name, new, NULL_SAFE) for name, new in names.items())))
+    return oriented(join_by_name(rows, select(known, rows.columns), rows.columns, "anti"))
