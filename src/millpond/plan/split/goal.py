@@ -139,8 +139,7 @@ class Goal:
         if need.buffers > self.capacity * 0.8 and self.batch_rows is None:
             return False
         room, state = self.room(op), need.state * self.scale
-        # DuckDB starts to spill a join before it is out of room, and then takes four times as long.
-        if state <= room * (_FILL if need.dragged > self.capacity else 1):
+        if state <= room * self.usable_share(op):
             return True
         is_guess = bool(self.depth) or not _is_well_known(op)
         if state <= room:
@@ -150,6 +149,10 @@ class Goal:
         if is_guess and (need.spillable + need.dragged) * self.scale <= self.capacity * _SPILL_TOLERANCE:
             return True
         return self.scale == 1 and (ways := self.ways(op))[SPILLING] < ways[SPLITTING]
+
+    def usable_share(self, op: Op) -> float:
+        """DuckDB starts to spill a join before it is out of room, and then takes four times as long."""
+        return _FILL if plan_need(op).dragged > self.capacity else 1
 
     def ways(self, op: Op) -> dict[str, float]:
         """The seconds that each safe way would take. Empty if the plan's state fits."""

@@ -56,4 +56,4 @@ def _lane(goal: Goal, size: float) -> Goal | None:
 
 def _fits(op: Op, lane: Goal) -> bool:
     need = plan_need(op)
-    return need.state * lane.scale + need.buffers * lane.threads <= lane.capacity
+    return need.state * lane.scale / lane.usable_share(op) + need.buffers * lane.threads <= lane.capacity
