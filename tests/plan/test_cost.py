@@ -9,8 +9,12 @@ import millpond as mp
 from commands import make
 from millpond.engine.stages import pieces
 from millpond.plan import cost
+from millpond.plan.memory import plan_need
+from millpond.plan.operators import Join, JoinKey, Scan
+from millpond.plan.sources.ranges import Range
 from millpond.plan.split import retry
 from millpond.plan.split.goal import Goal
+from millpond.plan.split.lanes import placed
 from millpond.sizes import MiB
 from oracle import assert_same
 
@@ -106,3 +110,31 @@ def test_a_set_operation_on_rows_that_seldom_repeat_is_a_join(new_session, opera
     with mock.patch.object(Goal, "may_spill", return_value=False):
         assert re.search(r"Join \((right )?(anti|semi)\)", session.sql(query).explain())
         assert_same(session, query)
+
+
+@pytest.mark.parametrize(
+    ("query", "sorts"),
+    [
+        ("SELECT DISTINCT ON (k % 999) k, i FROM (FROM 't.parquet' WHERE i < 9999) ORDER BY k % 999, i DESC", 1),
+        ("SELECT i FROM (FROM 't.parquet' WHERE i < 9999 ORDER BY k DESC, i) ORDER BY k DESC", 1),
+        ("SELECT i FROM (FROM 't.parquet' WHERE i < 9999 ORDER BY k DESC, i) ORDER BY k", 2),
+        ("SELECT i FROM (FROM 't.parquet' WHERE i < 9999 ORDER BY i % 2) ORDER BY i % 2, k", 2),
+    ],
+)
+def test_rows_that_are_in_order_are_not_sorted_again(new_session, query, sorts):
+    assert new_session().sql(query).explain().count(" Sort ") == sorts
+    assert_same(new_session(partitions=3), query, ordered=True)
+
+
+def test_a_join_that_would_nearly_fill_a_lane_gets_a_whole_worker():
+    goal = Goal(330 * MiB, 2)
+    lane = goal.for_sql_lane()
+
+    def join(rows):
+        left, right = (Scan(Range(range(n), range(n)), {name: "column0"}) for name, n in (("a", 10**8), ("b", rows)))
+        return Join(left, right, "full", (JoinKey("a", "b"),))
+
+    each = plan_need(join(10**6)).state / 10**6
+    for share, lanes in ((0.7, 2), (0.95, 1)):
+        pieces = [join(int(lane.capacity * share / each)) for _ in range(4)]
+        assert {its.lanes for _, its in placed(pieces, goal)} == {lanes}

@@ -19,6 +19,7 @@ from millpond.plan.operators import (
     Frame,
     Limit,
     Op,
+    Project,
     Sort,
     SortKey,
     Unnest,
@@ -105,11 +106,19 @@ def _modifiers(op: Op, items: list[Node], modifiers: list[Node], functions: Func
     renamed: dict[str, str] = {}
     if distinct:
         op, renamed = _distinct(op, distinct_keys, outputs, sort_keys)
-    if sort_keys:
-        op = Sort(op, tuple(replace(key, column=renamed.get(key.column, key.column)) for key in sort_keys))
+    sort_keys = tuple(replace(key, column=renamed.get(key.column, key.column)) for key in sort_keys)
+    if sort_keys and (limit or not _is_sorted(op, sort_keys)):
+        op = Sort(op, sort_keys)
     if limit:
         op = _limit(op, limit, functions)
     return op, [renamed.get(name, name) for name in outputs]
+
+
+def _is_sorted(op: Op, keys: tuple[SortKey, ...]) -> bool:
+    """DuckDB prints an order again above a DISTINCT ON, and users do so above a sorted view."""
+    if isinstance(op, Project) and all(op.items[key.column].name for key in keys):
+        return _is_sorted(op.child, tuple(replace(key, column=op.items[key.column].detail) for key in keys))
+    return isinstance(op, Sort) and op.keys[: len(keys)] == keys
 
 
 def _distinct(op: Op, keys: list[str], outputs: list[str], order: tuple[SortKey, ...]) -> tuple[Op, dict[str, str]]:
