@@ -8,6 +8,7 @@ import pytest
 from commands import make
 from generator.rules import every_shortcut
 from millpond.plan.shortcuts import rules
+from millpond.plan.sources.stored import Stored
 from oracle import assert_same
 
 # `id` is unique. `k` has NULLs and one group longer than a batch of the runs that are read from a sort.
@@ -233,3 +234,13 @@ def test_ranges_of_a_key_allow_for_a_filter_on_it(new_session):
     joined = "'t.parquet' a LEFT JOIN (FROM 't.parquet' WHERE k > 1300000) b USING (k)"
     assert_same(session, f"SELECT count(*), sum(hash(a.s, b.s)) FROM {joined}")
     assert session.stats()["retries"] == 0
+
+
+@pytest.mark.parametrize("key", ["i // 4", "-i * i / 7", "DATE '1990-01-01' + (i // 50)::INT"])
+def test_rows_that_are_nearly_in_order_get_even_ranges(new_session, monkeypatch, key):
+    """A sample of blocks sees only 24 spots of them, and there are more pieces than that."""
+    sizes, bucket_rows = [], Stored.bucket_rows
+    monkeypatch.setattr(Stored, "bucket_rows", lambda self: sizes.append(found := bucket_rows(self)) or found)
+    make(f"COPY (SELECT {key} AS k, i FROM range(1_200_000) r(i)) TO 't.parquet'")
+    assert_same(new_session(partitions=72), "FROM 't.parquet' ORDER BY k, i DESC", ordered=True)
+    assert max(sizes[0]) < 1_200_000 / 36

@@ -4,6 +4,8 @@ A sort key of several columns takes longer to build and to look up than the rows
 """
 
 import bisect
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,6 +24,8 @@ FEWEST_ROWS = 1_000_000
 _BLOCKS = 24
 _CELLS_A_BUCKET, _MOST_CELLS = 64, 1 << 14
 _LONGEST_BOUND = 64
+# The blocks of a sample that together span less of the values than this show an input that is in order.
+_SPOT_SHARE = 1 / 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,8 @@ async def by_leading_key(
     values = [value for _, key in inputs if (value := _position(key.column, kind))]
     if not values or any(other != kind for other in others):
         return None
-    points = await _sampled(planner, inputs, values, buckets, goal, is_text=kind.kind == "VARCHAR")
+    blocks = _blocks(inputs, values, goal, is_text=kind.kind == "VARCHAR")
+    points = await _quantiles(planner, blocks, buckets, goal, is_text=kind.kind == "VARCHAR")
     # A bucket that has this many shares of the rows is still only a part of a piece.
     most = max(1, buckets // pieces - 1)
     if not points or max(Counter(points).values()) > most:
@@ -87,7 +92,11 @@ async def by_leading_key(
     if kind.kind == "VARCHAR":
         rising: Partitioner = ByRange(tuple(literal(str(point)) for point in dict.fromkeys(points)), in_steps=True)
     elif all(abs(float(point)) < _most_size(kind) for point in points):
-        rising = _by_number(list(map(float, points)), most)
+        numbers = list(map(float, points))
+        if len(inputs) == 1 and _is_clumped(numbers):
+            numbers = await _between_blocks(planner, blocks, buckets, goal) or numbers
+        bounds = tuple(f"'{number!r}'::DOUBLE" for number in dict.fromkeys(numbers))
+        rising = _grid(numbers, most) or ByRange(bounds, in_steps=True)
     else:
         return None
     return ByLeadingKey(rising, inputs[0][1].descending, inputs[0][1].nulls_first), values
@@ -111,21 +120,21 @@ def _position(name: str, kind: DataType) -> str | None:
     return f"coalesce({finite}, {infinite})"
 
 
-async def _sampled(
-    planner: Planner,
-    inputs: Sequence[tuple[Op, SortKey]],
-    values: Sequence[str],
-    buckets: int,
-    goal: Goal,
-    *,
-    is_text: bool,
-) -> list[float | str]:
-    """The values that cut a sample into equal parts. None, if a part's worth of it is NULL."""
-    name, parts = fresh(), []
+def _blocks(inputs: Sequence[tuple[Op, SortKey]], values: Sequence[str], goal: Goal, *, is_text: bool) -> list[Op]:
+    """A sample of the values, as runs of rows with one column."""
+    name, parts = fresh(), list[Op]()
     for (op, key), value in zip(inputs, values, strict=True):
         rows = goal.sample_rows(_BLOCKS, shape(op).width([key.column]))
         short = sql(f"left({value}, {_LONGEST_BOUND})") if is_text else sql(value, "hash")
         parts += [Project(block, {name: short}) for block in over_samples(op, [key.column], _BLOCKS, rows)[0]]
+    return parts
+
+
+async def _quantiles(
+    planner: Planner, parts: Sequence[Op], buckets: int, goal: Goal, *, is_text: bool
+) -> list[float | str]:
+    """The values that cut a sample into equal parts. None, if a part's worth of it is NULL."""
+    (name,) = parts[0].columns
     fractions = sql(f"'{[n / buckets for n in range(1, buckets)]}'::DOUBLE[]")
     calls = Call("quantile_disc", (column(name), fractions)), call("count", name), call("count_star")
     summary = Aggregate(union(parts), (), {fresh(): each for each in calls})
@@ -134,12 +143,36 @@ async def _sampled(
     return list(points or ()) if (total - known) * buckets <= total else []
 
 
-def _by_number(points: list[float], most: int) -> Partitioner:
-    """A grid, unless the points crowd into a few of its cells."""
+def _is_clumped(points: Sequence[float]) -> bool:
+    """Whether a third of the gaps between them are under a quarter of the mean."""
+    gaps = sorted(high - low for low, high in itertools.pairwise(points))
+    return bool(gaps) and gaps[len(gaps) // 3] * 4 * len(gaps) < sum(gaps)
+
+
+async def _between_blocks(planner: Planner, blocks: Sequence[Op], buckets: int, goal: Goal) -> list[float]:
+    """Points spread over the gaps of a sample, if the input is so nearly in order that each block saw only one spot.
+
+    Its quantiles would all lie inside the blocks, and the rows between two blocks would share a bucket.
+    """
+    (name,) = blocks[0].columns
+    calls = {fresh(): call(function, name) for function in ("min", "max")}
+    found = await planner.rows(union([Aggregate(block, (), calls) for block in blocks]), goal.for_sample(), guess=[])
+    spans = sorted((low, high) for low, high in found if low is not None)
+    whole = spans[-1][0] - spans[0][0] if len(spans) > 2 else 0
+    if not sum(high - low for low, high in spans) < whole * _SPOT_SHARE < math.inf:
+        return []
+    step = whole / (len(spans) - 1)
+    knots = [spans[0][0] - step, *(low for low, _ in spans), spans[-1][0] + step]
+    places = (divmod(n * (len(knots) - 1), buckets) for n in range(1, buckets))
+    return sorted(knots[at] + (knots[at + 1] - knots[at]) * rest / buckets for at, rest in places)
+
+
+def _grid(points: list[float], most: int) -> _ByGrid | None:
+    """None if the points crowd into a few of its cells."""
     count = min(_MOST_CELLS, _CELLS_A_BUCKET * len(points))
     if (span := points[-1] - points[0]) > 1e-300:
         cells = [round((point - points[0]) * count / span) for point in points]
         if max(Counter(cells).values()) <= most:
             starts = sorted(set(cells))
             return _ByGrid(points[0], count / span, tuple(bisect.bisect(starts, n) for n in range(-1, count + 1)))
-    return ByRange(tuple(f"'{point!r}'::DOUBLE" for point in dict.fromkeys(points)), in_steps=True)
+    return None
