@@ -91,14 +91,14 @@ async def by_leading_key(
         return None
     if kind.kind == "VARCHAR":
         rising: Partitioner = ByRange(tuple(literal(str(point)) for point in dict.fromkeys(points)), in_steps=True)
-    elif all(abs(float(point)) < _most_size(kind) for point in points):
+    else:
         numbers = list(map(float, points))
         if len(inputs) == 1 and _is_clumped(numbers):
             numbers = await _between_blocks(planner, blocks, buckets, goal) or numbers
+        if not all(abs(number) < _most_size(kind) for number in numbers):
+            return None
         bounds = tuple(f"'{number!r}'::DOUBLE" for number in dict.fromkeys(numbers))
         rising = _grid(numbers, most) or ByRange(bounds, in_steps=True)
-    else:
-        return None
     return ByLeadingKey(rising, inputs[0][1].descending, inputs[0][1].nulls_first), values
 
 
