@@ -56,10 +56,12 @@ def _parquet_schemas(connection: _duckdb.DuckDBPyConnection, question: ParquetSc
     for numbers in by_schema(paths) if paths[1:] else [[0]]:
         call = f"read_parquet({literal(glob.escape(paths[numbers[0]]))}, hive_partitioning := false{options})"
         try:
-            columns = bound_columns(connection, f"FROM system.main.{call}") or ()
+            columns = bound_columns(connection, f"FROM system.main.{call}")
         except (_duckdb.OutOfMemoryException, _duckdb.FatalException, _duckdb.InternalException):
             raise
-        except _duckdb.Error:  # reading it says why, and an option may be a parameter that only the query has
+        except _duckdb.Error:  # reading it says why
+            continue
+        if columns is None:  # an option is a parameter that only the query has
             continue
         groups.setdefault(tuple((name, str(column_type)) for name, column_type in columns), []).extend(numbers)
     return [(sorted(numbers), columns) for columns, numbers in groups.items()]

@@ -23,7 +23,7 @@ _HIVE_KEY = re.compile(r"(?:^|(?<=/))([^/=?\n]+)=[^/=?\n]*(?=/)")
 
 
 def list_files(calls: Iterable[tuple[str, ...]], inspector: Inspector) -> dict[tuple[str, ...], tuple[FileStamp, ...]]:
-    """The files that DuckDB would read for each call's patterns, in its order. None unless all match plain files."""
+    """The files that DuckDB would read for each call's patterns, in its order. Empty unless all match some files."""
     asked = tuple(dict.fromkeys(calls))
     return dict(zip(asked, inspector.ask("", Matches(asked)), strict=True)) if asked else {}
 

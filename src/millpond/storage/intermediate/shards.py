@@ -73,7 +73,7 @@ def write_shard(reader: pa.RecordBatchReader, buckets: int, grant: Grant, buffer
     target, plain_bytes, compresses, numbers = _Spillable(grant), 0, True, itertools.count()
     try:
         for bucket, batch in blocks:
-            number = next(numbers)
+            number = next(numbers)  # `enumerate` would hold on to the batch
             data = batch.serialize()
             plain_bytes, unpacked = plain_bytes + len(data), 0
             if target.size > grant.plain_bytes and (compresses or number % _RETRY_BLOCKS == 0):
@@ -194,17 +194,20 @@ class ShardReader:
 
     def _entries(self, buckets: range) -> Iterator[tuple[_Entry, int]]:
         """That of each of their blocks, and the rows of the file up to its end."""
-        listed = list(self._listed(buckets))
-        yield from ((entry, end) for entry, end in listed if entry[4] != _PAGE)
-        pages = [(entry, end) for entry, end in listed if entry[4] == _PAGE and entry[1]]
+        pages, ranges = [], []
+        for entry, end in self._listed(buckets):
+            _, rows, offset, size, unpacked, expected = entry
+            if unpacked != _PAGE:
+                yield entry, end
+            elif rows:
+                pages.append((end - rows, expected))
+                ranges.append((offset, size))
         with self._reading():
-            for (page, end), data in zip(
-                pages, self._file.blocks([(page[2], page[3]) for page, _ in pages]), strict=True
-            ):
-                self._verify(data, page[5])
-                reached = end - page[1]
+            for (reached, expected), data in zip(pages, self._file.blocks(ranges), strict=True):
+                self._verify(data, expected)
                 for entry in _ENTRY.iter_unpack(data):
-                    yield entry, (reached := reached + entry[1])
+                    reached += entry[1]
+                    yield entry, reached
 
     def _listed(self, buckets: range) -> Iterator[tuple[_Entry, int]]:
         """The same for what the index itself lists, which may be millions of blocks."""

@@ -131,7 +131,7 @@ class ParquetFiles:
         self._groups: dict[int, list[int]] = {}
         self._chunks: dict[str, list[Chunk]] = {}
 
-    @property
+    @cached_property
     def _footers(self) -> dict[str, _Footer]:
         read_footers([self])
         return self.summary or {}
